@@ -1,0 +1,327 @@
+"""Integer expressions: the sizes of tensors and the positions read from them.
+
+An expression is a plain `int` or a polynomial over atoms. An atom is a named dimension, a loop
+index, or an operation that does not multiply out (`//`, `%`, least, greatest). Polynomials are
+kept in a normal form, so `==` tells whether two are the same formula.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Protocol, Self, TypeAlias
+
+Size: TypeAlias = "int | Poly"
+Shape: TypeAlias = "tuple[Size, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Bounds: TypeAlias = "tuple[Size | None, Size | None]"
+
+SMALLEST_SYMBOLIC = 2
+"""Sizes 0 and 1 are always plain ints, so that `size == 1` is a complete test."""
+
+
+class Judge(Protocol):
+    """Answers questions about named dimensions, and remembers that it did."""
+
+    def example(self, size: Size) -> int: ...
+    def is_nonnegative(self, size: Poly) -> bool: ...
+    def is_zero(self, size: Poly) -> bool: ...
+
+
+class Atom(str):
+    """An indivisible factor. It is its own description, which makes hashing and sorting fast."""
+
+    indexes: frozenset[Index] = frozenset()
+    judge: Judge | None = None
+
+    def bounds(self) -> Bounds:
+        """The least and greatest value over all values of the indexes."""
+        return as_poly(self), as_poly(self)
+
+    def numeric_bounds(self) -> tuple[float, float]:
+        """The range over all values of the named dimensions."""
+        return -math.inf, math.inf
+
+    def substitute(self, values: Mapping[Index, Size]) -> Size:
+        return as_poly(self)
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        raise NotImplementedError
+
+    def spell(self, spell_atom: Callable[[Atom], str]) -> str:
+        return str(self)
+
+
+class Symbol(Atom):
+    """A named dimension, at least SMALLEST_SYMBOLIC."""
+
+    name: str
+
+    def __new__(cls, name: str, judge: Judge) -> Self:
+        self = super().__new__(cls, f"{name}@{id(judge)}")
+        self.name, self.judge = name, judge
+        return self
+
+    def numeric_bounds(self) -> tuple[float, float]:
+        return SMALLEST_SYMBOLIC, math.inf
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        return sizes[self.name]
+
+    def spell(self, spell_atom: Callable[[Atom], str]) -> str:
+        return self.name
+
+
+class Counter(Atom):
+    """The atom inside an Index."""
+
+    owner: Index
+
+    def bounds(self) -> Bounds:
+        return 0, self.owner.extent - 1
+
+    def substitute(self, values: Mapping[Index, Size]) -> Size:
+        return values.get(self.owner, self.owner)
+
+    def spell(self, spell_atom: Callable[[Atom], str]) -> str:
+        return self.owner.name
+
+
+class Operation(Atom):
+    """An operation on two expressions; `algebra` has the kinds."""
+
+    left: Size
+    right: Size
+
+    def __new__(cls, left: Size, right: Size) -> Self:
+        self = super().__new__(cls, f"{cls.__name__}({_key(left)},{_key(right)})")
+        self.left, self.right = left, right
+        self.indexes = indexes_in(left) | indexes_in(right)
+        self.judge = judge_of(left) or judge_of(right)
+        return self
+
+    @staticmethod
+    def combine(left: Size, right: Size) -> Size:
+        """The simplified result of this operation."""
+        raise NotImplementedError
+
+    def substitute(self, values: Mapping[Index, Size]) -> Size:
+        return self.combine(substitute(self.left, values), substitute(self.right, values))
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        return int(self.combine(evaluate(self.left, sizes), evaluate(self.right, sizes)))
+
+
+class Poly:
+    """A polynomial with at least one atom.
+
+    `<`, `bool()` and `int()` answer for the sizes now at hand and record the answer as a
+    condition of the plan. `==` records nothing: it compares formulas (see `sizes.same`).
+    """
+
+    __array_ufunc__ = None  # NumPy scalars defer to our reflected operators
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+
+    @functools.cached_property
+    def indexes(self) -> frozenset[Index]:
+        return frozenset().union(*(atom.indexes for atom in self.atoms()))
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    def atoms(self) -> Iterator[Atom]:
+        return (atom for monomial in self.terms for atom in monomial)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.terms == other.terms
+
+    def __repr__(self) -> str:
+        return spell(self)
+
+    def __add__(self, other: Size) -> Size:
+        return total((self, other))
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __abs__(self) -> Size:
+        return self if self >= 0 else -self
+
+    def __sub__(self, other: Size) -> Size:
+        return total((self, -other))
+
+    def __rsub__(self, other: Size) -> Size:
+        return total((-self, other))
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, Poly):
+            factor = operator.index(other)
+            return from_terms({m: c * factor for m, c in self.terms.items()})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return from_terms(terms)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Size) -> Size:
+        return algebra.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return algebra.floor_divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return algebra.modulo(self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return algebra.modulo(other, self)
+
+    def __ge__(self, other: Size) -> bool:
+        return _decide_nonnegative(self - other)
+
+    def __gt__(self, other: Size) -> bool:
+        return _decide_nonnegative(self - other - 1)
+
+    def __le__(self, other: Size) -> bool:
+        return _decide_nonnegative(other - self)
+
+    def __lt__(self, other: Size) -> bool:
+        return _decide_nonnegative(other - self - 1)
+
+    def __bool__(self) -> bool:
+        return algebra.proves_nonnegative(self - 1) or not _judge(self).is_zero(self)
+
+    def __index__(self) -> int:
+        value = _judge(self).example(self)
+        bool(self - value)  # records that the size has this value
+        return value
+
+
+class Index(Poly):
+    """A variable that runs from 0 to `extent - 1`. Equal names and extents mean one variable."""
+
+    def __init__(self, name: str, extent: Size) -> None:
+        self.name, self.extent = name, settle(extent)
+        self.atom = Counter(f"{name}<{_key(self.extent)}>")
+        super().__init__({(self.atom,): 1})
+        self.atom.owner = self
+        self.atom.indexes = frozenset((self,))
+
+
+def as_poly(atom: Atom) -> Poly:
+    return atom.owner if isinstance(atom, Counter) else Poly({(atom,): 1})
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Size:
+    """The normal form of a sum of monomials."""
+    kept = {monomial: c for monomial, c in terms.items() if c}
+    if len(kept) <= 1:
+        monomial, coefficient = next(iter(kept.items()), ((), 0))
+        if not monomial:
+            return coefficient
+        if coefficient == 1 and len(monomial) == 1:
+            return as_poly(monomial[0])
+    return Poly(kept)
+
+
+def terms_of(size: Size) -> Mapping[Monomial, int]:
+    return size.terms if isinstance(size, Poly) else {(): operator.index(size)}
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    terms: dict[Monomial, int] = {}
+    for size in sizes:
+        for monomial, coefficient in terms_of(size).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def indexes_in(size: Size) -> frozenset[Index]:
+    return size.indexes if isinstance(size, Poly) else frozenset()
+
+
+def judge_of(size: Size) -> Judge | None:
+    if not isinstance(size, Poly):
+        return None
+    return next((atom.judge for atom in size.atoms() if atom.judge), None)
+
+
+def map_atoms(size: Size, replace: Callable[[Atom], Size]) -> Size:
+    return total(product(map(replace, m)) * c for m, c in terms_of(size).items())
+
+
+def substitute(size: Size, values: Mapping[Index, Size]) -> Size:
+    """Replace indexes by expressions."""
+    if indexes_in(size).isdisjoint(values):
+        return size
+    return map_atoms(size, lambda a: a.substitute(values) if a.indexes else as_poly(a))
+
+
+def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
+    """The value of an expression without indexes, given the named dimensions."""
+    if not isinstance(size, Poly):
+        return size
+    return sum(c * math.prod(a.evaluate(sizes) for a in m) for m, c in size.terms.items())
+
+
+def settle(size: Size) -> Size:
+    """A size fit for a shape: a plain int if it is now below SMALLEST_SYMBOLIC."""
+    if isinstance(size, Poly) and size >= SMALLEST_SYMBOLIC:
+        return size
+    return operator.index(size)
+
+
+def spell(size: Size, spell_atom: Callable[[Atom], str] | None = None) -> str:
+    """The expression as text, in the syntax that Tile and C share."""
+
+    def plainly(atom: Atom) -> str:
+        return atom.spell(plainly)
+
+    text = ""
+    ordered = sorted(terms_of(size).items(), key=lambda t: (not t[0], t[1] < 0, -abs(t[1]), t[0]))
+    for monomial, coefficient in ordered:
+        factors = [(spell_atom or plainly)(atom) for atom in monomial]
+        if abs(coefficient) != 1 or not factors:
+            factors.insert(0, str(abs(coefficient)))
+        signs = (" + ", " - ") if text else ("", "-")
+        text += signs[coefficient < 0] + "*".join(factors)
+    return text
+
+
+def _key(size: Size) -> str:
+    return spell(size, str.__str__)
+
+
+def _judge(size: Poly) -> Judge:
+    judge = judge_of(size)
+    if judge is None or size.indexes:
+        raise TypeError(f"{size} depends on an index, so it has no single value")
+    return judge
+
+
+def _decide_nonnegative(size: Size) -> bool:
+    if not isinstance(size, Poly):
+        return size >= 0
+    return algebra.proves_nonnegative(size) or _judge(size).is_nonnegative(size)
+
+
+from onnx_plaidml.tile import algebra  # noqa: E402  (the operators above simplify through it)

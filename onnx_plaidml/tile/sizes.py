@@ -1,0 +1,140 @@
+"""Named dimensions, the conditions that a program relies on, and arithmetic on shapes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from onnx_plaidml.errors import ModelError
+from onnx_plaidml.tile.integers import (
+    SMALLEST_SYMBOLIC,
+    Index,
+    Poly,
+    Shape,
+    Size,
+    Symbol,
+    as_poly,
+    evaluate,
+    judge_of,
+    product,
+    total,
+)
+
+
+class Dimensions:
+    """The named dimensions of one program.
+
+    Each has an example value. A question about a size is answered for the examples, and the
+    answer is kept: the program is right for any other sizes that give the same answers.
+    """
+
+    def __init__(self) -> None:
+        self.examples: dict[str, int] = {}
+        self._nonnegative: dict[Poly, bool] = {}
+        self._zero: dict[Poly, bool] = {}
+
+    def new(self, example: int) -> Size:
+        """A new dimension, or the example itself if that is too small to be symbolic."""
+        if example < SMALLEST_SYMBOLIC:
+            return example
+        name = f"N{len(self.examples)}"
+        self.examples[name] = example
+        return self.symbol(name)
+
+    def symbol(self, name: str) -> Poly:
+        return as_poly(Symbol(name, self))
+
+    def example(self, size: Size) -> int:
+        return evaluate(size, self.examples)
+
+    def is_nonnegative(self, size: Poly) -> bool:
+        return self._nonnegative.setdefault(size, self.example(size) >= 0)
+
+    def is_zero(self, size: Poly) -> bool:
+        return self._zero.setdefault(size, self.example(size) == 0)
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        """Whether every answer given so far also holds for `sizes`."""
+        try:
+            return (
+                all(size >= SMALLEST_SYMBOLIC for size in sizes.values())
+                and all((evaluate(s, sizes) >= 0) == a for s, a in self._nonnegative.items())
+                and all((evaluate(s, sizes) == 0) == a for s, a in self._zero.items())
+            )
+        except ZeroDivisionError:
+            return False
+
+
+def same(left: Size, right: Size) -> bool:
+    """Whether two sizes have the same value, which the program then relies on."""
+    return not left - right
+
+
+def same_shape(left: Sequence[Size], right: Sequence[Size]) -> bool:
+    return len(left) == len(right) and all(map(same, left, right))
+
+
+def estimate(size: Size) -> int:
+    """The size's present value, recording nothing. For choices that affect only speed."""
+    judge = judge_of(size)
+    return judge.example(size) if judge else int(size)
+
+
+def is_static(sizes: Iterable[Size]) -> bool:
+    return not any(isinstance(size, Poly) for size in sizes)
+
+
+def describe(shape: Sequence[Size]) -> str:
+    """A shape as an error message shows it."""
+    return str([estimate(size) for size in shape])
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """The shape that NumPy's broadcasting gives."""
+    result: list[Size] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size != 1 and result[axis] != 1 and not same(size, result[axis]):
+                raise ModelError(f"shapes {' and '.join(map(describe, shapes))} do not broadcast")
+            if result[axis] == 1 or (size != 1 and isinstance(size, int)):
+                result[axis] = size
+    return tuple(result)
+
+
+def indexes(prefix: str, shape: Iterable[Size]) -> tuple[Index, ...]:
+    """One index for each axis of `shape`."""
+    return tuple(Index(f"{prefix}{axis}", size) for axis, size in enumerate(shape))
+
+
+def strides_of(shape: Sequence[Size]) -> Shape:
+    """The distance between neighbours along each axis, in row-major order."""
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def ravel(positions: Sequence[Size], shape: Sequence[Size]) -> Size:
+    """The row-major offset of a cell."""
+    return total(p * stride for p, stride in zip(positions, strides_of(shape), strict=True))
+
+
+def unravel(offset: Size, shape: Sequence[Size]) -> Shape:
+    """The cell at a row-major offset."""
+    positions = []
+    for size in reversed(shape[1:]):
+        positions.append(offset % size)
+        offset = offset // size
+    return (offset, *reversed(positions)) if shape else ()
+
+
+def reshape_groups(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
+    """The smallest runs of source and target axes that hold the same cells, without 1s."""
+    left = [axis for axis, size in enumerate(source) if size != 1]
+    right = [axis for axis, size in enumerate(target) if size != 1]
+    groups = []
+    while left and right:
+        runs = (
+            (i, j)
+            for i in range(1, len(left))
+            for j in range(1, len(right))
+            if product(source[a] for a in left[:i]) == product(target[a] for a in right[:j])
+        )
+        i, j = next(runs, (len(left), len(right)))
+        groups.append((left[:i], right[:j]))
+        left, right = left[i:], right[j:]
+    return groups
