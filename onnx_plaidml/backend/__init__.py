@@ -1,0 +1,96 @@
+"""The ONNX backend interface. Importing it opens no device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import onnx.backend.base
+
+from onnx_plaidml import graph, ops
+from onnx_plaidml.backend.outputs import Outputs
+from onnx_plaidml.backend.rep import PlaidMLBackendRep, warn_ignored
+from onnx_plaidml.backend.single_node import model_for
+from onnx_plaidml.engines import choice
+from onnx_plaidml.errors import Error
+from onnx_plaidml.plan import Runtime
+
+__all__ = [
+    "PlaidMLBackend",
+    "PlaidMLBackendRep",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
+
+class PlaidMLBackend(onnx.backend.base.Backend):
+    """Runs ONNX models by compiling them through Tile."""
+
+    @classmethod
+    def prepare(
+        cls,
+        model: graph.ModelSource,
+        device: str | None = None,
+        *,
+        engine: str | None = None,
+        external_data_dir: graph.PathLike | None = None,
+        progress: bool = False,
+        **kwargs: Any,
+    ) -> PlaidMLBackendRep:
+        """Get a model ready to run.
+
+        model: a ModelProto, which is left unchanged, a path, or the bytes of a model file.
+        device: None for the best one, 'CPU', 'GPU', 'GPU:N', or an id from `onnx-plaidml devices`.
+        engine: 'opencl' or 'numpy'; None lets the device decide.
+        external_data_dir: where the model's external data is, if not beside its file.
+        progress: whether compilations show a bar on standard error, if that is a terminal.
+        """
+        warn_ignored(kwargs)
+        loaded = graph.load(model, external_data_dir)
+        ops.check_supported(loaded)
+        return PlaidMLBackendRep(loaded, Runtime(choice.open_engine(device, engine), progress))
+
+    @classmethod
+    def run_model(
+        cls, model: graph.ModelSource, inputs: Any, device: str | None = None, **kwargs: Any
+    ) -> Outputs:
+        """Prepare a model and run it once."""
+        return cls.prepare(model, device, **kwargs).run(inputs)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str | None = None,
+        outputs_info: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> Outputs:
+        """Run one node, at `opset_version` if that is given and otherwise at the newest."""
+        model, feeds = model_for(node, inputs, kwargs.pop("opset_version", None))
+        return cls.run_model(model, feeds, device, **kwargs)
+
+    @classmethod
+    def supports_device(cls, device: str | None = None) -> bool:
+        """Whether such a device is here and works."""
+        return choice.exists(device)
+
+    @classmethod
+    def is_compatible(
+        cls, model: graph.ModelSource, device: str | None = None, **kwargs: Any
+    ) -> bool:
+        """Whether the model can be read and all its operators are supported, on any device."""
+        try:
+            ops.check_supported(graph.load(model, kwargs.get("external_data_dir")))
+        except Error:
+            return False
+        return True
+
+
+prepare = PlaidMLBackend.prepare
+run_model = PlaidMLBackend.run_model
+run_node = PlaidMLBackend.run_node
+supports_device = PlaidMLBackend.supports_device
+is_compatible = PlaidMLBackend.is_compatible

@@ -1,0 +1,106 @@
+"""Check what a caller feeds to a run, and bring it into the form that the model declares."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml import dtypes
+from onnx_plaidml.dtypes import STRING, Array, DType
+from onnx_plaidml.errors import InputError
+from onnx_plaidml.graph import Graph, ValueInfo
+
+
+class Feeder:
+    def __init__(self, graph: Graph) -> None:
+        self._declared = {info.name: info for info in graph.inputs}
+        self.required = tuple(info for info in graph.inputs if info.name not in graph.initializers)
+
+    def feeds(self, inputs: Any) -> dict[str, Any]:
+        named = inputs if isinstance(inputs, Mapping) else self._name(inputs)
+        for name in named:
+            if name not in self._declared:
+                raise InputError(f"the model has no input {name!r}; {self._expectation()}")
+        feeds = {name: _conform(self._declared[name], value) for name, value in named.items()}
+        for info in self.required:
+            if info.name not in feeds:
+                if info.containers[:1] != ("optional",):
+                    raise InputError(f"input {info.name!r} is missing; {self._expectation()}")
+                feeds[info.name] = None
+        return feeds
+
+    def _name(self, inputs: Any) -> dict[str, Any]:
+        values = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+        for infos in (self.required, self._declared.values()):
+            if len(values) == len(infos):
+                return {info.name: value for info, value in zip(infos, values, strict=True)}
+        raise InputError(f"{len(values)} input(s) came, but {self._expectation()}")
+
+    def _expectation(self) -> str:
+        return f"the model takes {len(self.required)}: {[info.name for info in self.required]}"
+
+
+def _conform(info: ValueInfo, value: Any) -> Any:
+    if not info.containers:
+        array = _as_array(info, value)
+        _check_shape(info, array.shape)
+        return array
+    inner = info._replace(containers=info.containers[1:])
+    if info.containers[0] == "optional":
+        return None if value is None else _conform(inner, value)
+    if not isinstance(value, list | tuple):
+        raise InputError(f"input {info.name!r} must be a list, but is {type(value).__name__}")
+    # The tensors of a sequence may differ in shape, whatever the model declares.
+    return [_conform(inner._replace(shape=None), item) for item in value]
+
+
+def _as_array(info: ValueInfo, value: Any) -> Array:
+    if value is None:
+        raise InputError(f"input {info.name!r} is None, but must be a tensor")
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {info.name!r} is not a tensor: {error}") from error
+    wanted = info.dtype
+    if wanted is None:
+        wanted = STRING if array.dtype.kind in "SU" else array.dtype.newbyteorder("=")
+    if wanted == STRING:
+        return _as_strings(info, array)
+    if array.dtype == wanted:
+        return array
+    if array.size and not _is_convertible(array.dtype, wanted):
+        came = "text" if array.dtype.kind in "SU" else array.dtype.name
+        raise InputError(f"input {info.name!r} must be {wanted.name}, but is {came}")
+    with np.errstate(over="ignore"):
+        converted = array.astype(wanted)
+    if not _is_real(wanted) and not np.array_equal(converted, array):
+        raise InputError(f"input {info.name!r} must be {wanted.name}, and its values do not fit")
+    return converted
+
+
+def _as_strings(info: ValueInfo, array: Array) -> Array:
+    if not all(isinstance(item, str | bytes) for item in array.flat):
+        raise InputError(f"input {info.name!r} must be text, but is {array.dtype.name}")
+    texts = (
+        t.decode(errors="surrogateescape") if isinstance(t, bytes) else str(t) for t in array.flat
+    )
+    return np.fromiter(texts, STRING, array.size).reshape(array.shape)
+
+
+def _is_real(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def _is_convertible(source: DType, target: DType) -> bool:
+    if _is_real(source):
+        return _is_real(target) or target.kind == "c"
+    return source == dtypes.BOOL or "int" in source.name or source.kind == target.kind == "c"
+
+
+def _check_shape(info: ValueInfo, shape: Sequence[int]) -> None:
+    if info.shape is None or info.shape == shape:
+        return
+    pairs = zip(info.shape, shape, strict=False)
+    if len(shape) != len(info.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+        expected = ["?" if size is None else size for size in info.shape]
+        raise InputError(f"input {info.name!r} must have shape {expected}, but has {list(shape)}")

@@ -1,0 +1,78 @@
+"""A prepared model."""
+
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import onnx.backend.base
+
+from onnx_plaidml.backend.feeds import Feeder
+from onnx_plaidml.backend.outputs import Outputs
+from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.plan import Plan, Runtime
+
+_MAX_OVERRIDING_PLANS = 4
+
+
+class Placement(NamedTuple):
+    """Where a node runs."""
+
+    node: str
+    operator: str
+    where: str
+    """'device', 'host', or 'folded' if it needs no work in a run."""
+
+
+class PlaidMLBackendRep(onnx.backend.base.BackendRep):
+    """A model that is ready to run. Get one from `prepare`."""
+
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        self._graph = graph
+        self._runtime = runtime
+        self._feeder = Feeder(graph)
+        self._output_names = tuple(info.name for info in graph.outputs)
+        self._plan = Plan(graph, runtime)
+        self._plan.compile_ahead()
+        make_plan = functools.partial(Plan, graph, runtime)
+        self._overriding_plan = functools.lru_cache(_MAX_OVERRIDING_PLANS)(make_plan)
+
+    @property
+    def inputs(self) -> tuple[ValueInfo, ...]:
+        """The inputs that a run needs, each with a `name`, a `dtype` and a `shape`."""
+        return self._feeder.required
+
+    @property
+    def outputs(self) -> tuple[ValueInfo, ...]:
+        """The outputs, as the model declares them."""
+        return self._graph.outputs
+
+    @property
+    def device(self) -> str:
+        """The id of the device in use."""
+        return self._runtime.engine.device.id
+
+    @property
+    def engine(self) -> str:
+        """The name of the engine in use."""
+        return self._runtime.engine.device.engine
+
+    def run(self, inputs: Any = None, **kwargs: Any) -> Outputs:
+        """Run on a list of inputs, a dict of them by name, or a single array."""
+        warn_ignored(kwargs)
+        feeds = self._feeder.feeds(inputs)
+        overridden = frozenset(filter(self._graph.initializers.__contains__, feeds))
+        plan = self._overriding_plan(overridden) if overridden else self._plan
+        return Outputs(plan.run(feeds), self._output_names)
+
+    def placement(self) -> list[Placement]:
+        """Where each node runs. Nodes whose shapes come from the data appear after a run."""
+        places = self._runtime.placement
+        nodes = filter(places.__contains__, self._graph.all_nodes())
+        return [Placement(node.name, node.operator, places[node]) for node in nodes]
+
+
+def warn_ignored(options: Mapping[str, Any]) -> None:
+    """ONNX's interface lets callers pass options meant for other backends."""
+    if options:
+        warnings.warn(f"onnx_plaidml ignores the options {sorted(options)}", stacklevel=3)

@@ -1,0 +1,3 @@
+from onnx_plaidml.cli import main
+
+main(prog_name="onnx-plaidml")

@@ -1,0 +1,1 @@
+"""The engines that run Tile, and the choice of a device."""

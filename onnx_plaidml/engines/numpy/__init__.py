@@ -1,0 +1,44 @@
+"""The `numpy` engine: an interpreter that defines Tile's meaning and runs anywhere."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.engines.numpy.statements import Interpreter
+from onnx_plaidml.engines.protocol import Candidate, Device, Progress
+from onnx_plaidml.tile import Program
+
+__all__ = ["Interpreter", "NumpyEngine", "candidates"]
+
+
+@dataclass(frozen=True)
+class NumpyExecutable:
+    program: Program
+    kernel_count: int = 0
+    host_origins: Collection[Any] = ()
+
+    def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        return [np.array(out, order="C") for out in Interpreter(sizes).run(self.program, inputs)]
+
+
+class NumpyEngine:
+    device = Device("numpy", "numpy", "CPU", "the NumPy interpreter (slow, needs no driver)")
+
+    def supports(self, dtype: DType) -> bool:
+        return True
+
+    def compile(self, program: Program, progress: Progress | None = None) -> NumpyExecutable:
+        return NumpyExecutable(program)
+
+    def problem(self) -> None:
+        return None
+
+    def open(self) -> "NumpyEngine":
+        return self
+
+
+def candidates() -> list[Candidate]:
+    return [NumpyEngine()]

@@ -1,0 +1,178 @@
+"""What each statement of Tile means."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from onnx_plaidml.dtypes import INT64, Array
+from onnx_plaidml.engines.numpy.functions import UFUNCS, call, widen
+from onnx_plaidml.tile import Index, Program, Size
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.algebra import coefficient
+from onnx_plaidml.tile.integers import evaluate, indexes_in, substitute
+
+
+class Interpreter:
+    """Evaluates statements for given named dimensions. Results may be views of operands."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self._sizes = sizes
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
+        values: dict[t.Tensor, Array] = dict(zip(program.inputs, inputs, strict=True))
+        waiting = {tensor: len(users) for tensor, users in program.users.items()}
+        outputs = set(program.outputs)
+        for tensor in program.tensors:
+            if tensor not in values:
+                values[tensor] = self.evaluate(tensor, [values[o] for o in tensor.operands])
+            for operand in set(tensor.operands):
+                waiting[operand] -= 1
+                if not waiting[operand] and operand not in outputs:
+                    del values[operand]
+        return [values[output] for output in program.outputs]
+
+    def evaluate(self, tensor: t.Tensor, operands: Sequence[Array]) -> Array:
+        """One statement, given the values of its operands."""
+        with np.errstate(all="ignore"):
+            return self._evaluate(tensor, operands)
+
+    def _evaluate(self, tensor: t.Tensor, operands: Sequence[Array]) -> Array:
+        shape = self._values(tensor.shape)
+        match tensor:
+            case t.Constant():
+                return tensor.array
+            case t.Sizes():
+                return np.array(self._values(tensor.values), INT64).reshape(shape)
+            case t.Iota():
+                return np.arange(shape[0], dtype=INT64)
+            case t.Elementwise():
+                return call(tensor.function, operands, tensor.dtype)
+            case t.Contraction():
+                return self._contract(tensor, operands)
+            case t.View():
+                fill = None if tensor.fill is None else operands[1]
+                return self._read(operands[0], tensor.read.positions, tensor.axes, fill)
+            case t.Reshape():
+                return operands[0].reshape(shape)
+            case t.Concat():
+                return np.concatenate(operands, tensor.axis)
+            case t.Gather():
+                source, *tables = operands
+                cells = self._cells(tensor.positions, tables, tensor.axes, source.shape)
+                return np.broadcast_to(np.asarray(source[cells], source.dtype), shape)
+            case t.Scatter():
+                return self._scatter(tensor, operands)
+            case t.Cumulate():
+                ufunc, source = UFUNCS[tensor.aggregate.function], widen(operands[0])
+                return ufunc.accumulate(source, tensor.axis, source.dtype).astype(tensor.dtype)
+            case t.TopK():
+                return _ranking(widen(operands[0]), tensor.largest)[..., : shape[-1]]
+            case t.Scan():
+                states = [operands[0]]
+                for step in range(shape[0] - 1):
+                    states += self.run(tensor.body, [np.array(step), states[-1], *operands[1:]])
+                return np.stack(states)
+        raise TypeError(f"{tensor} has no value of its own")
+
+    def _values(self, sizes: Sequence[Size]) -> tuple[int, ...]:
+        return tuple(evaluate(size, self._sizes) for size in sizes)
+
+    def _read(
+        self, array: Array, positions: Sequence[Size], axes: Sequence[Index], fill: Any = None
+    ) -> Array:
+        """`array[positions]` for all values of `axes`: a strided view, padded first if need be."""
+        extents = self._values([axis.extent for axis in axes])
+        if 0 in extents:
+            return np.empty(extents, array.dtype)
+        starts = self._values([substitute(p, dict.fromkeys(indexes_in(p), 0)) for p in positions])
+        steps = np.zeros((len(positions), len(axes)), INT64)
+        for row, position in enumerate(positions):
+            for column, axis in enumerate(axes):
+                step = coefficient(position, axis)
+                assert step is not None
+                steps[row, column] = evaluate(step, self._sizes) if extents[column] > 1 else 0
+        reach = steps * (np.array(extents, INT64) - 1)
+        before = np.maximum(0, -np.minimum(reach, 0).sum(1) - np.array(starts, INT64))
+        ends = np.maximum(array.shape, np.maximum(reach, 0).sum(1) + starts + 1).astype(INT64)
+        if before.any() or (ends > array.shape).any():
+            assert fill is not None
+            padded = np.full(before + ends, fill, array.dtype)
+            padded[tuple(map(slice, before, before + array.shape))] = array
+            array = padded
+        corner: list[Any] = [slice(b + s, None) for b, s in zip(before, starts, strict=True)]
+        first = array[*corner, ...]
+        return _strided(first, extents, (np.array(array.strides, INT64) @ steps).tolist())
+
+    def _contract(self, tensor: t.Contraction, operands: Sequence[Array]) -> Array:
+        identity = tensor.aggregate.identity(tensor.dtype)
+        # Axes of size 1 are left out, because einsum names at most 52.
+        used = [[i for i in read.indexes if i.extent != 1] for read in tensor.reads]
+        factors = [
+            self._read(widen(array), read.positions, axes, identity)
+            for array, read, axes in zip(operands, tensor.reads, used, strict=True)
+        ]
+        present = list(dict.fromkeys(index for axes in used for index in axes))
+        kept = [present.index(axis) for axis in tensor.axes if axis in present]
+        if len(factors) == 1:
+            ufunc = UFUNCS[tensor.aggregate.function]
+            others = [axis for axis in range(len(present)) if axis not in kept]
+            terms = factors[0].transpose(kept + others)
+            trailing = tuple(range(len(kept), terms.ndim))
+            # Sums along a strided axis are sequential in NumPy, so they need more digits.
+            exact = np.float64 if terms.dtype == np.float32 and ufunc is np.add else terms.dtype
+            result = ufunc.reduce(terms, trailing, exact)
+        else:
+            left, right = ([present.index(index) for index in axes] for axes in used)
+            result = np.einsum(factors[0], left, factors[1], right, kept, optimize=True)
+        spread = self._values([axis.extent if axis in present else 1 for axis in tensor.axes])
+        result = np.asarray(result).astype(tensor.dtype, copy=False).reshape(spread)
+        return np.broadcast_to(result, self._values(tensor.shape))
+
+    def _cells(
+        self,
+        positions: Sequence[t.Position],
+        tables: Sequence[Array],
+        axes: Sequence[Index],
+        shape: Sequence[int],
+    ) -> tuple[Array, ...]:
+        """For each position, its value at all values of `axes`, as arrays that broadcast."""
+        remaining = iter(tables)
+        cells = []
+        for position, size in zip(positions, shape, strict=True):
+            if isinstance(position, t.Read):
+                table, read = next(remaining), position.positions
+            else:
+                table, read = np.arange(size), (position,)
+            used = frozenset().union(*map(indexes_in, read))
+            spread = [axis if axis in used else Index("unused", 1) for axis in axes]
+            cells.append(np.clip(self._read(table, read, spread), 0, size - 1).astype(INT64))
+        return tuple(cells)
+
+    def _scatter(self, tensor: t.Scatter, operands: Sequence[Array]) -> Array:
+        base, updates, *tables = operands
+        cells = self._cells(tensor.positions, tables, tensor.axes, base.shape)
+        offsets = np.ravel_multi_index(cells, base.shape) if cells else np.zeros((), INT64)
+        targets = np.broadcast_to(offsets, updates.shape).ravel()
+        result = base.flatten()
+        if tensor.aggregate is None:
+            result[targets] = updates.ravel()
+        else:
+            UFUNCS[tensor.aggregate.function].at(result, targets, updates.ravel())
+        return result.reshape(base.shape)
+
+
+def _strided(first: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    if first.dtype.hasobject or first.dtype.isbuiltin == 1:
+        return as_strided(first, shape, strides, writeable=False)
+    # as_strided loses the types that ml_dtypes adds.
+    bits = first.view(f"u{first.itemsize}")
+    return as_strided(bits, shape, strides, writeable=False).view(first.dtype)
+
+
+def _ranking(array: Array, largest: bool) -> Array:
+    if not largest:
+        return np.argsort(array, kind="stable").astype(INT64)
+    backward = np.argsort(array[..., ::-1], kind="stable")[..., ::-1]
+    return (array.shape[-1] - 1 - backward).astype(INT64)

@@ -1,0 +1,80 @@
+"""What the plan needs from an engine."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.errors import DeviceNotFoundError
+from onnx_plaidml.tile import Program
+
+Progress: TypeAlias = Callable[[int, int], None]
+"""Told how many kernels are compiled so far, and of how many."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something that can run Tile."""
+
+    id: str
+    engine: str
+    kind: str
+    """'GPU' or 'CPU'."""
+    description: str
+
+
+class Executable(Protocol):
+    """A compiled program. Any thread may run it."""
+
+    @property
+    def kernel_count(self) -> int:
+        """How many kernels a run launches."""
+
+    @property
+    def host_origins(self) -> Collection[Any]:
+        """The origins of the statements that the engine computes on the host instead."""
+
+    def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        """The outputs, as new arrays, given the inputs and the named dimensions."""
+
+
+class Engine(Protocol):
+    """Compiles Tile for one device.
+
+    A program given to an engine has no empty tensor, no `Checked`, and no `Sizes` or `Iota`:
+    the plan has computed those, and whatever follows from constants alone.
+    """
+
+    @property
+    def device(self) -> Device: ...
+
+    def supports(self, dtype: DType) -> bool:
+        """Whether the device holds this type without loss."""
+
+    def compile(self, program: Program, progress: Progress | None = None) -> Executable: ...
+
+
+class Candidate(Protocol):
+    """A device that is listed, and may or may not work."""
+
+    @property
+    def device(self) -> Device: ...
+
+    def problem(self) -> str | None:
+        """Why the device cannot be used, or None. Finding out never harms this process."""
+
+    def open(self) -> Engine: ...
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Stands for an engine or a driver that offers no device at all."""
+
+    device: Device
+    reason: str
+
+    def problem(self) -> str:
+        return self.reason
+
+    def open(self) -> Engine:
+        raise DeviceNotFoundError(self.reason)

@@ -1,0 +1,12 @@
+"""The ONNX operators: the registry, and one module for each family."""
+
+import importlib
+import pkgutil
+
+from onnx_plaidml.ops.registry import Implementation, check_supported, resolve
+from onnx_plaidml.ops.subgraph import Subgraph
+
+__all__ = ["Implementation", "Subgraph", "check_supported", "resolve"]
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

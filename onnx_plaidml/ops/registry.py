@@ -1,0 +1,163 @@
+"""Which function implements each version of each operator.
+
+A function's signature is the operator's schema: inputs are positional (None if left out) and
+attributes are keyword-only, with their defaults. A keyword named `output_count` receives how many
+outputs the node has. The function returns one result, or a sequence with one for each output.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import onnx
+
+from onnx_plaidml.errors import ModelError, UnsupportedError
+from onnx_plaidml.graph import Graph, Node
+
+REVIEWED_OPSETS = {"": 29}
+"""For each domain, the newest opset whose schemas the functions here were checked against."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One function, serving an operator from version `since` until the next one registered."""
+
+    function: Callable[..., Any]
+    since: int
+    on_host: bool = False
+    sizes: Collection[str] = ()
+    values: Collection[str] = ()
+    shapes: Collection[str] = ()
+    random: bool = False
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def input_parameter(self, position: int) -> str:
+        """The name of the parameter that receives the node's input at `position`."""
+        names = [p.name for p in self.signature.parameters.values() if p.kind != p.KEYWORD_ONLY]
+        return names[min(position, len(names) - 1)]
+
+    def inputs_among(self, node: Node, parameters: Collection[str]) -> list[str]:
+        """The node's inputs that go to the given parameters."""
+        numbered = enumerate(node.inputs) if parameters else ()
+        return [name for n, name in numbered if name and self.input_parameter(n) in parameters]
+
+    def call(self, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
+        """One result for each output of the node."""
+        results = self.function(*inputs, **attributes, **self._extras(node))
+        # A list is one value on the host, a sequence; there several results come as a tuple.
+        several = isinstance(results, tuple if self.on_host else tuple | list)
+        results = list(results) if several else [results]
+        if len(results) < len(node.outputs):
+            raise ModelError(f"it has {len(node.outputs)} outputs but gives {len(results)}")
+        return results[: len(node.outputs)]
+
+    def check(self, node: Node) -> None:
+        """Refuse a node whose inputs or attributes do not fit the signature."""
+        parameters = self.signature.parameters
+        if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+            known = {name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY}
+            if unknown := sorted(set(node.attributes) - known):
+                raise UnsupportedError(f"unknown attribute {', '.join(map(repr, unknown))}")
+        try:
+            bound = self.signature.bind(*node.inputs, **node.attributes, **self._extras(node))
+        except TypeError as error:
+            raise ModelError(f"{node}: its inputs and attributes do not fit: {error}") from None
+        for name, value in bound.arguments.items():
+            parameter = parameters[name]
+            is_input = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            if is_input and not value and parameter.default is parameter.empty:
+                raise ModelError(f"{node}: the required input {name!r} is left out")
+
+    def _extras(self, node: Node) -> dict[str, int]:
+        wanted = "output_count" in self.signature.parameters
+        return {"output_count": len(node.outputs)} if wanted else {}
+
+
+_REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
+
+
+def operator(
+    name: str,
+    since: int,
+    *,
+    domain: str = "",
+    sizes: Collection[str] = (),
+    values: Collection[str] = (),
+    shapes: Collection[str] = (),
+) -> Callable[[F], F]:
+    """Register a lowering to Tile. Inputs arrive as Tensors, apart from the parameters named in:
+
+    sizes: a flat tuple of integers, each of which may be an expression;
+    values: a NumPy array. Other contents mean another compilation, so prefer `sizes`;
+    shapes: a Tensor whose shape and type are used, but not its contents.
+    """
+    return _register(domain, name, since, sizes=sizes, values=values, shapes=shapes)
+
+
+def host_step(name: str, since: int, *, domain: str = "", random: bool = False) -> Callable[[F], F]:
+    """Register a function that runs on the host, and must not modify its inputs.
+
+    It takes and gives arrays, lists for sequences and None for an empty optional. A graph
+    attribute arrives as a Subgraph. A `random` one is never folded into a constant.
+    """
+    return _register(domain, name, since, on_host=True, random=random)
+
+
+def _register(domain: str, name: str, since: int, **traits: Any) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        versions = _REGISTRY.setdefault((domain, name), {})
+        if since in versions:
+            raise ValueError(f"version {since} of {name} is already registered")
+        versions[since] = Implementation(function, since, **traits)
+        return function
+
+    return register
+
+
+def registered() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
+    """All implementations, by domain and operator and then by first version."""
+    return _REGISTRY
+
+
+def resolve(node: Node) -> Implementation:
+    versions = _REGISTRY.get((node.domain, node.op_type))
+    if not versions:
+        raise UnsupportedError("the operator is not implemented")
+    version = _schema_version(node.domain, node.op_type, node.opset)
+    if version > REVIEWED_OPSETS.get(node.domain, version):
+        raise UnsupportedError(f"its definition changed in opset {version}, after this release")
+    # Optimisers write operators at opsets that predate them; those take the first version.
+    return versions[max((since for since in versions if since <= version), default=min(versions))]
+
+
+def check_supported(graph: Graph) -> None:
+    """Raise one error that lists every node that cannot run, in subgraphs too."""
+    refusals = []
+    misfit = None
+    for node in graph.all_nodes():
+        try:
+            resolve(node).check(node)
+        except UnsupportedError as error:
+            refusals.append(f"\n  {node}: {error}")
+        except ModelError as error:
+            misfit = misfit or error
+    if refusals:
+        raise UnsupportedError("the model has nodes that are not supported:" + "".join(refusals))
+    if misfit:
+        raise misfit
+
+
+@functools.lru_cache(maxsize=1024)
+def _schema_version(domain: str, name: str, opset: int) -> int:
+    try:
+        return onnx.defs.get_schema(name, max(0, min(opset, 2**31 - 1)), domain).since_version
+    except onnx.defs.SchemaError:
+        # The installed onnx may be older than the model.
+        return min(opset, REVIEWED_OPSETS.get(domain, opset))

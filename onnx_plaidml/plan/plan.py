@@ -1,0 +1,140 @@
+"""A graph as a list of steps: Tile segments, and the host steps between them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml import ops
+from onnx_plaidml.errors import ModelError
+from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.plan.host_step import HostStep
+from onnx_plaidml.plan.lowering import Lowering
+from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering, partition
+from onnx_plaidml.plan.runtime import Runtime
+from onnx_plaidml.plan.segment import Segment
+from onnx_plaidml.tile import Constant
+from onnx_plaidml.tile.sizes import Dimensions
+
+
+class Plan:
+    def __init__(
+        self,
+        graph: Graph,
+        runtime: Runtime,
+        overridden: Collection[str] = (),
+        outer_constants: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Initializers named in `overridden` are fed by each run instead of being folded."""
+        self.graph = graph
+        self._runtime = runtime
+        self._outputs = [graph.source_of(info.name) for info in graph.outputs]
+        constants = dict(outer_constants or {})
+        constants |= {k: v for k, v in graph.initializers.items() if k not in overridden}
+        nodes = [
+            node
+            for node in needed_nodes(graph.nodes, self._outputs)
+            if not self._fold(node, constants)
+        ]
+        self.steps = self._make_steps(nodes, constants)
+        self._constant_outputs = {k: constants[k] for k in self._outputs if k in constants}
+        made = {name for step in self.steps if isinstance(step, Segment) for name in step.outputs}
+        self._shared = [
+            name not in made or name in self._outputs[:position]
+            for position, name in enumerate(self._outputs)
+        ]
+        last_use = {name: step for step in self.steps for name in step.inputs}
+        self._finished_after = [
+            [name for name in step.inputs if last_use[name] is step and name not in self._outputs]
+            for step in self.steps
+        ]
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs, which share no memory with anything else."""
+        values = {**self._constant_outputs, **inputs}
+        for step, finished in zip(self.steps, self._finished_after, strict=True):
+            results = step.run([values[name] for name in step.inputs])
+            values.update(zip(step.outputs, results, strict=True))
+            for name in finished:
+                del values[name]
+        return [
+            _copied(values[name]) if shared else values[name]
+            for name, shared in zip(self._outputs, self._shared, strict=True)
+        ]
+
+    def compile_ahead(self) -> None:
+        """Compile the first segment now, if the model declares all that this needs."""
+        first = self.steps[0] if self.steps else None
+        if not isinstance(first, Segment) or first.by_value:
+            return
+        declared = {info.name: info for info in self.graph.inputs}
+        stand_ins = []
+        for _, dtype, shape, containers in (declared[name] for name in first.inputs):
+            sizes = [size for size in shape or () if isinstance(size, int)]
+            if containers or dtype is None or shape is None or len(sizes) < len(shape):
+                return
+            stand_ins.append(np.broadcast_to(np.empty((), dtype), sizes))
+        first.variant_for(stand_ins)
+
+    def _fold(self, node: Node, constants: dict[str, Any]) -> bool:
+        """Compute a node now if its result is the same in every run."""
+        implementation = ops.resolve(node)
+        if implementation.random or node.subgraphs or not all(n in constants for n in node.needs):
+            return False
+        if implementation.on_host:
+            results = HostStep(node, constants, {}).run([])
+            constants.update(zip(node.outputs, results, strict=True))
+        else:
+            lowering = Lowering(_tensors_only([node], constants), Dimensions())
+            lowering.add(node)
+            for name in filter(None, node.outputs):
+                tensor = lowering.tensors[name]
+                assert isinstance(tensor, Constant)
+                constants[name] = tensor.array
+        self._runtime.placement[node] = "folded"
+        return True
+
+    def _make_steps(
+        self, nodes: Sequence[Node], constants: Mapping[str, Any]
+    ) -> list[Segment | HostStep]:
+        steps: list[Segment | HostStep] = []
+        read_later = set(self._outputs)
+        for group in reversed(partition(nodes, constants)):
+            if ops.resolve(group[0]).on_host:
+                steps.append(self._host_step(group[0], constants))
+            else:
+                made = dict.fromkeys(name for node in group for name in node.outputs if name)
+                read = dict.fromkeys(name for node in group for name in node.needs)
+                inputs = [name for name in read if name not in made and name not in constants]
+                outputs = [name for name in made if name in read_later]
+                by_value = needed_while_lowering(group).intersection(inputs)
+                weights = _tensors_only(group, constants)
+                steps.append(Segment(group, inputs, outputs, by_value, weights, self._runtime))
+            read_later.update(steps[-1].inputs)
+        return steps[::-1]
+
+    def _host_step(self, node: Node, constants: Mapping[str, Any]) -> HostStep:
+        self._runtime.placement[node] = "host"
+        subplans = {}
+        for key, graph in node.subgraphs.items():
+            sources = {name: node.captures[name] for name in graph.captures}
+            outer = {name: constants[s] for name, s in sources.items() if s in constants}
+            subplans[key] = Plan(graph, self._runtime, outer_constants=outer)
+        return HostStep(node, constants, subplans)
+
+
+def _tensors_only(nodes: Sequence[Node], constants: Mapping[str, Any]) -> dict[str, Any]:
+    """The constants that the nodes read."""
+    read = {}
+    for node in nodes:
+        for name in filter(constants.__contains__, node.needs):
+            read[name] = constants[name]
+            if not isinstance(read[name], np.ndarray):
+                raise ModelError(f"{node}: {name!r} is a sequence or an optional, not a tensor")
+    return read
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    return None if value is None else np.array(value, order="C")

@@ -1,0 +1,59 @@
+"""What all the steps of one prepared model share."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from onnx_plaidml import dtypes
+from onnx_plaidml.engines.numpy import NumpyEngine
+from onnx_plaidml.engines.protocol import Engine, Executable, Progress
+from onnx_plaidml.errors import FallbackWarning
+from onnx_plaidml.graph import Node
+from onnx_plaidml.tile import Program
+
+
+@dataclass
+class Runtime:
+    engine: Engine
+    show_progress: bool = False
+    placement: dict[Node, str] = field(default_factory=dict)
+    """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
+    compilations: int = 0
+
+    def compile(self, program: Program) -> Executable:
+        """Compile for the device, or for the host if the device lacks one of the types."""
+        engine = self.engine
+        types = dict.fromkeys(tensor.dtype for tensor in program.tensors)
+        if lacking := [dtype for dtype in types if not engine.supports(dtype)]:
+            engine = NumpyEngine()
+            if lacking != [dtypes.STRING]:
+                names = " or ".join(map(dtypes.name_of, lacking))
+                message = f"{self.engine.device.id} has no {names}; those nodes run on the host"
+                warnings.warn(message, FallbackWarning, stacklevel=1)
+        with _progress_bar() if self.show_progress else contextlib.nullcontext() as progress:
+            executable = engine.compile(program, progress)
+        self.compilations += 1
+        for tensor in program.tensors:
+            if tensor.operands and tensor.origin:
+                on_host = lacking or tensor.origin in executable.host_origins
+                self.placement[tensor.origin] = "host" if on_host else "device"
+        return executable
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    """A bar on standard error that is drawn only on a terminal, and leaves no trace."""
+    from rich import console, progress
+
+    terminal = console.Console(stderr=True)
+    columns = "Compiling kernels", progress.BarColumn(), progress.MofNCompleteColumn()
+    with progress.Progress(
+        *columns,
+        progress.TimeElapsedColumn(),
+        console=terminal,
+        transient=True,
+        disable=not terminal.is_terminal,
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,29 @@
+import functools
+
+import pytest
+
+from onnx_plaidml.engines import choice
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@functools.cache
+def _works(engine):
+    return any(not candidate.problem() for candidate in choice.candidates(engine))
+
+
+def _require(engine):
+    if not _works(engine):
+        pytest.skip(f"the {engine} engine has no working device here")
+    return engine
+
+
+@pytest.fixture(params=["numpy", "opencl"])
+def engine(request):
+    """Runs a test on the interpreter and on generated kernels."""
+    return _require(request.param)
+
+
+@pytest.fixture
+def opencl():
+    return _require("opencl")
