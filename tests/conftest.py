@@ -3,13 +3,16 @@ import functools
 import pytest
 
 from onnx_plaidml.engines import choice
+from tests.conformance.summary import pytest_terminal_summary  # noqa: F401
 
 pytest.register_assert_rewrite("tests.support")
 
 
 @functools.cache
 def _works(engine):
-    return any(not candidate.problem() for candidate in choice.candidates(engine))
+    return engine in choice.ENGINES and any(
+        not candidate.problem() for candidate in choice.candidates(engine)
+    )
 
 
 def _require(engine):
@@ -27,3 +30,9 @@ def engine(request):
 @pytest.fixture
 def opencl():
     return _require("opencl")
+
+
+@pytest.fixture
+def require_engine():
+    """A function that skips the test unless the engine with that name works."""
+    return _require
