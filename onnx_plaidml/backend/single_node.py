@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
 from onnx_plaidml.errors import InputError
@@ -22,6 +23,8 @@ def model_for(
             declared[-1].type.optional_type.SetInParent()
         elif isinstance(value, list) and all(hasattr(item, "shape") for item in value):
             declared[-1].type.sequence_type.SetInParent()
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "OSU":
+            declared[-1].type.tensor_type.elem_type = onnx.TensorProto.STRING
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     graph = onnx.helper.make_graph([node], "node", declared, outputs)
     newest = min(onnx.defs.onnx_opset_version(), REVIEWED_OPSETS[""])

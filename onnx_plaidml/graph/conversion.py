@@ -8,6 +8,7 @@ import onnx
 
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph.aliases import without_identities
+from onnx_plaidml.graph.facts import with_facts
 from onnx_plaidml.graph.model import Graph, Node, ValueInfo
 from onnx_plaidml.graph.ordering import sorted_nodes
 from onnx_plaidml.graph.tensors import TensorReader, dtype_of
@@ -23,7 +24,7 @@ def convert(model: onnx.ModelProto, reader: TensorReader) -> Graph:
     for name in graph.captures:
         reader_node = next((node for node in graph.nodes if name in node.needs), "an output")
         raise ModelError(f"{reader_node} reads {name!r}, which nothing defines")
-    return graph
+    return with_facts(graph)
 
 
 @dataclass(frozen=True)

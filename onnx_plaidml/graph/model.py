@@ -32,6 +32,10 @@ class Node:
     attributes: Mapping[str, Any]
     outer_aliases: Mapping[str, str] = field(default_factory=dict)
     """For names that the subgraphs read from outside, the value that an Identity renamed."""
+    fixed_scalars: Mapping[int, Array] = field(default_factory=dict)
+    """By position, the one-element inputs that are a Constant or a weight that no run can feed."""
+    text_inputs: frozenset[int] = frozenset()
+    """The positions of the inputs that may hold strings. The others hold none."""
 
     @property
     def subgraphs(self) -> dict[str, "Graph"]:

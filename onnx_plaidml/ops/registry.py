@@ -15,6 +15,7 @@ import onnx
 
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.ops import plugins
 
 REVIEWED_OPSETS = {"": 29}
 """For each domain, the newest opset whose schemas the functions here were checked against."""
@@ -33,6 +34,8 @@ class Implementation:
     values: Collection[str] = ()
     shapes: Collection[str] = ()
     random: bool = False
+    when: Callable[[Node], object] | None = None
+    """If given, this is an exception: it serves only the nodes for which that is true."""
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -81,6 +84,7 @@ class Implementation:
 
 
 _REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
+_EXCEPTIONS: dict[tuple[str, str], dict[int, Implementation]] = {}
 
 
 def operator(
@@ -101,40 +105,75 @@ def operator(
     return _register(domain, name, since, sizes=sizes, values=values, shapes=shapes)
 
 
-def host_step(name: str, since: int, *, domain: str = "", random: bool = False) -> Callable[[F], F]:
+def host_step(
+    name: str,
+    since: int,
+    *,
+    domain: str = "",
+    random: bool = False,
+    when: Callable[[Node], object] | None = None,
+) -> Callable[[F], F]:
     """Register a function that runs on the host, and must not modify its inputs.
 
     It takes and gives arrays, lists for sequences and None for an empty optional. A graph
     attribute arrives as a Subgraph. A `random` one is never folded into a constant.
+
+    With `when`, it stands beside the operator's lowering and takes only the nodes for which
+    `when(node)` is true. That can look at the node's attributes, `fixed_scalars` and `text_inputs`.
     """
-    return _register(domain, name, since, on_host=True, random=random)
+    return _register(domain, name, since, on_host=True, random=random, when=when)
 
 
 def _register(domain: str, name: str, since: int, **traits: Any) -> Callable[[F], F]:
     def register(function: F) -> F:
-        versions = _REGISTRY.setdefault((domain, name), {})
-        if since in versions:
-            raise ValueError(f"version {since} of {name} is already registered")
+        table = _EXCEPTIONS if traits.get("when") else _REGISTRY
+        versions = table.setdefault(("" if domain == "ai.onnx" else domain, name), {})
+        # A notebook cell that is run again defines the same function again.
+        if since in versions and _full_name(versions[since].function) != _full_name(function):
+            taken_by = _full_name(versions[since].function)
+            raise ValueError(f"version {since} of {name} is already registered, by {taken_by}")
         versions[since] = Implementation(function, since, **traits)
         return function
 
     return register
 
 
+def _full_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{getattr(function, '__qualname__', function)}"
+
+
 def registered() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
-    """All implementations, by domain and operator and then by first version."""
+    """The usual implementations, by domain and operator and then by first version."""
     return _REGISTRY
 
 
+def exceptions() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
+    """The host steps that take only some of an operator's nodes, arranged like `registered`."""
+    return _EXCEPTIONS
+
+
 def resolve(node: Node) -> Implementation:
-    versions = _REGISTRY.get((node.domain, node.op_type))
-    if not versions:
-        raise UnsupportedError("the operator is not implemented")
-    version = _schema_version(node.domain, node.op_type, node.opset)
+    key = node.domain, node.op_type
+    failures = () if key in _REGISTRY else plugins.load(node.domain)
+    if key not in _REGISTRY:
+        raise UnsupportedError("; ".join(("the operator is not implemented", *failures)))
+    version = _schema_version(*key, node.opset)
     if version > REVIEWED_OPSETS.get(node.domain, version):
         raise UnsupportedError(f"its definition changed in opset {version}, after this release")
     # Optimisers write operators at opsets that predate them; those take the first version.
-    return versions[max((since for since in versions if since <= version), default=min(versions))]
+    version = max(version, min(_REGISTRY[key]))
+    exception = serving(_EXCEPTIONS.get(key, {}), version)
+    if exception and exception.when and exception.when(node):
+        return exception
+    usual = serving(_REGISTRY[key], version)
+    assert usual
+    return usual
+
+
+def serving(versions: Mapping[int, Implementation], version: int) -> Implementation | None:
+    """The one of an operator's implementations whose run of versions includes `version`."""
+    since = max((since for since in versions if since <= version), default=None)
+    return None if since is None else versions[since]
 
 
 def check_supported(graph: Graph) -> None:
