@@ -33,7 +33,6 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) 
 def slide(
     sizes: Sequence[Size],
     kernel: Sequence[Size],
-    *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
