@@ -3,10 +3,10 @@
 import importlib
 import pkgutil
 
-from onnx_plaidml.ops.registry import Implementation, check_supported, resolve
+from onnx_plaidml.ops.registry import Implementation, Numbers, check_supported, resolve
 from onnx_plaidml.ops.subgraph import Subgraph
 
-__all__ = ["Implementation", "Subgraph", "check_supported", "resolve"]
+__all__ = ["Implementation", "Numbers", "Subgraph", "check_supported", "resolve"]
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")

@@ -13,14 +13,24 @@ from typing import Any, TypeVar
 
 import onnx
 
+from onnx_plaidml.dtypes import DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.ops import plugins
+from onnx_plaidml.tile import Size
 
 REVIEWED_OPSETS = {"": 29}
 """For each domain, the newest opset whose schemas the functions here were checked against."""
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The flat contents of an input of any numeric type. A whole number may be an expression."""
+
+    values: tuple[Size | float, ...]
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Implementation:
     since: int
     on_host: bool = False
     sizes: Collection[str] = ()
+    numbers: Collection[str] = ()
     values: Collection[str] = ()
     shapes: Collection[str] = ()
     random: bool = False
@@ -93,16 +104,20 @@ def operator(
     *,
     domain: str = "",
     sizes: Collection[str] = (),
+    numbers: Collection[str] = (),
     values: Collection[str] = (),
     shapes: Collection[str] = (),
 ) -> Callable[[F], F]:
     """Register a lowering to Tile. Inputs arrive as Tensors, apart from the parameters named in:
 
     sizes: a flat tuple of integers, each of which may be an expression;
+    numbers: Numbers, for an input that may hold floats or whose type matters;
     values: a NumPy array. Other contents mean another compilation, so prefer `sizes`;
     shapes: a Tensor whose shape and type are used, but not its contents.
     """
-    return _register(domain, name, since, sizes=sizes, values=values, shapes=shapes)
+    return _register(
+        domain, name, since, sizes=sizes, numbers=numbers, values=values, shapes=shapes
+    )
 
 
 def host_step(

@@ -62,6 +62,8 @@ class Lowering:
         parameter, tensor = implementation.input_parameter(position), self.tensor(name)
         if parameter in implementation.sizes:
             return self._shape_values.sizes(tensor)
+        if parameter in implementation.numbers:
+            return ops.Numbers(self._shape_values.numbers(tensor), tensor.dtype)
         if parameter in implementation.values:
             return self._shape_values.array(tensor)
         return tensor

@@ -58,7 +58,8 @@ def needed_while_lowering(segment: Sequence[Node]) -> set[str]:
 
 def _contents_needed(node: Node) -> list[str]:
     implementation = ops.resolve(node)
-    return implementation.inputs_among(node, {*implementation.sizes, *implementation.values})
+    parameters = {*implementation.sizes, *implementation.numbers, *implementation.values}
+    return implementation.inputs_among(node, parameters)
 
 
 def _contents_read(node: Node) -> list[str]:

@@ -76,6 +76,9 @@ class ShapeValues:
             raise ModelError(f"expected integers, but got {array.tolist()}")
         return tuple(v if isinstance(v, Poly) else int(v) for v in array.ravel().tolist())
 
+    def numbers(self, tensor: t.Tensor) -> tuple[Size | float, ...]:
+        return tuple(self._contents(tensor).ravel().tolist())
+
     def array(self, tensor: t.Tensor) -> Array:
         return _pinned(self._contents(tensor), tensor)
 

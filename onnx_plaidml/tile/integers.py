@@ -13,8 +13,6 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol, Self, TypeAlias
 
-Size: TypeAlias = "int | Poly"
-Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = "tuple[Size | None, Size | None]"
 
@@ -28,6 +26,7 @@ class Judge(Protocol):
     def example(self, size: Size) -> int: ...
     def is_nonnegative(self, size: Poly) -> bool: ...
     def is_zero(self, size: Poly) -> bool: ...
+    def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool: ...
 
 
 class Atom(str):
@@ -218,6 +217,10 @@ class Index(Poly):
         super().__init__({(self.atom,): 1})
         self.atom.owner = self
         self.atom.indexes = frozenset((self,))
+
+
+Size: TypeAlias = int | Poly
+Shape: TypeAlias = tuple[Size, ...]
 
 
 def as_poly(atom: Atom) -> Poly:

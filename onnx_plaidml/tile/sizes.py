@@ -1,6 +1,6 @@
 """Named dimensions, the conditions that a program relies on, and arithmetic on shapes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.tile.integers import (
@@ -29,6 +29,7 @@ class Dimensions:
         self.examples: dict[str, int] = {}
         self._nonnegative: dict[Poly, bool] = {}
         self._zero: dict[Poly, bool] = {}
+        self._tests: list[Callable[[Mapping[str, int]], bool]] = []
 
     def new(self, example: int) -> Size:
         """A new dimension, or the example itself if that is too small to be symbolic."""
@@ -50,6 +51,12 @@ class Dimensions:
     def is_zero(self, size: Poly) -> bool:
         return self._zero.setdefault(size, self.example(size) == 0)
 
+    def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool:
+        """Whether the examples pass. If they do, any other sizes must too."""
+        if passed := test(self.examples):
+            self._tests.append(test)
+        return passed
+
     def admits(self, sizes: Mapping[str, int]) -> bool:
         """Whether every answer given so far also holds for `sizes`."""
         try:
@@ -57,6 +64,7 @@ class Dimensions:
                 all(size >= SMALLEST_SYMBOLIC for size in sizes.values())
                 and all((evaluate(s, sizes) >= 0) == a for s, a in self._nonnegative.items())
                 and all((evaluate(s, sizes) == 0) == a for s, a in self._zero.items())
+                and all(test(sizes) for test in self._tests)
             )
         except ZeroDivisionError:
             return False
@@ -69,6 +77,19 @@ def same(left: Size, right: Size) -> bool:
 
 def same_shape(left: Sequence[Size], right: Sequence[Size]) -> bool:
     return len(left) == len(right) and all(map(same, left, right))
+
+
+def confirmed(formula: Size, exact: Callable[..., int], *arguments: Size) -> Size:
+    """`exact(*arguments)`, for a function that has no formula but usually equals `formula`.
+
+    The program relies on the two being equal. Where they are not, it pins the arguments.
+    """
+
+    def agrees(sizes: Mapping[str, int]) -> bool:
+        return evaluate(formula, sizes) == exact(*(evaluate(a, sizes) for a in arguments))
+
+    judge = next(filter(None, map(judge_of, arguments)), None)
+    return formula if judge and judge.passes(agrees) else exact(*map(int, arguments))
 
 
 def estimate(size: Size) -> int:
