@@ -1,0 +1,84 @@
+"""Reading one axis of a tensor between its cells, by tables of positions and weights."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from onnx_plaidml import tile
+from onnx_plaidml.dtypes import INT32
+from onnx_plaidml.tile import Aggregate, Index, Size, Tensor
+
+
+@dataclass(frozen=True)
+class Filter:
+    radius: int
+    weight: Callable[[Tensor], Tensor]
+    """The weight of a cell at a distance that is not negative."""
+
+
+LINEAR = Filter(1, lambda distance: tile.maximum(1 - distance, 0))
+
+
+def cubic(a: float) -> Filter:
+    """Keys' cubic convolution, whose slope at distance 1 is `a`."""
+
+    def weight(d: Tensor) -> Tensor:
+        near = ((a + 2) * d - (a + 3)) * d * d + 1
+        far = ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+        return tile.where(d <= 1, near, tile.where(d < 2, far, 0))
+
+    return Filter(2, weight)
+
+
+def add_up(terms: list[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, terms)
+
+
+def cells_at(positions: Tensor, size: Size) -> Tensor:
+    """Whole-numbered floats as indexes into an axis. NaN becomes 0."""
+    return tile.cast(tile.where(positions > 0, tile.minimum(positions, size - 1), 0), INT32)
+
+
+def is_inside(positions: Tensor, size: Size) -> Tensor:
+    return (positions >= 0) & (positions <= size - 1)
+
+
+def interpolate(x: Tensor, axis: int, at: Tensor, kind: Filter, exclude_outside: bool) -> Tensor:
+    """`x` at the coordinates `at` along one axis, which continues with its edge cells."""
+    size = x.shape[axis]
+    taps = [tile.floor(at) + offset for offset in range(1 - kind.radius, 1 + kind.radius)]
+    weights = [kind.weight(abs(tap - at)) for tap in taps]
+    if exclude_outside:
+        weights = [tile.where(is_inside(t, size), w, 0) for t, w in zip(taps, weights, strict=True)]
+        whole = add_up(weights)
+        weights = [weight / whole for weight in weights]
+    return add_up(
+        [
+            tile.take(x, cells_at(tap, size), axis) * tile.along(weight, axis, x.rank)
+            for tap, weight in zip(taps, weights, strict=True)
+        ]
+    )
+
+
+def antialiased(
+    x: Tensor,
+    axis: int,
+    at: Tensor,
+    kind: Filter,
+    exclude_outside: bool,
+    scale: Tensor,
+    reach: Size,
+) -> Tensor:
+    """Like `interpolate`, with the filter stretched by `1 / scale` to `reach` cells each way."""
+    size, at = x.shape[axis], tile.along(at, 0, 2)
+    taps = tile.floor(at) + (tile.iota(2 * reach, at.dtype) - (reach - 1))
+    weights = kind.weight(abs(taps - at) * scale)
+    if exclude_outside:
+        weights = tile.where(is_inside(taps, size), weights, 0)
+    weights = weights / tile.reduce(Aggregate.SUM, weights, [1])
+    windows = tile.take(x, cells_at(taps, size), axis)
+    cell = tile.indexes("i", (*x.shape[:axis], at.shape[0], *x.shape[axis + 1 :]))
+    k = Index("k", taps.shape[1])
+    window = windows[*cell[: axis + 1], k, *cell[axis + 1 :]]
+    return tile.sum_over(cell, window * weights[cell[axis], k])
