@@ -29,7 +29,7 @@ NAMES = (
 
 _FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 _SCALES = {("BatchNormalization", 1), ("BatchNormalization", 4), ("Mul", 1)}
-_RESIDUAL_GAIN = 0.52  # a stack of residual blocks grows exponentially at full gain
+_RESIDUAL_GAIN = 0.3  # a stack of residual blocks grows exponentially at full gain
 
 
 def light_model(name: str) -> onnx.ModelProto:
@@ -72,7 +72,6 @@ def _weight(
         name = readers[name].output[0]
     node = readers[name]
     role = node.op_type, list(node.input).index(name)
-    follower = readers[node.output[0]].op_type if node.output[0] in readers else ""
     values = generator.random(shape, np.float32)
     values -= 0.5
     if role in (("Conv", 1), ("Gemm", 1)):
@@ -80,7 +79,7 @@ def _weight(
         values *= math.sqrt(12 * _gain(node, readers) / terms)
     elif role in _SCALES:
         values = values * 0.4 + 1
-        if role == ("BatchNormalization", 1) and follower == "Sum":
+        if role == ("BatchNormalization", 1) and _ends_residual_branch(node, readers):
             values *= _RESIDUAL_GAIN
     else:
         values *= 0.05
@@ -96,3 +95,8 @@ def _gain(node: onnx.NodeProto, readers: dict[str, onnx.NodeProto]) -> float:
         if node.op_type == "Relu":
             return 2
     return 1
+
+
+def _ends_residual_branch(node: onnx.NodeProto, readers: dict[str, onnx.NodeProto]) -> bool:
+    follower = readers[node.output[0]]
+    return follower.op_type == "Sum" and follower.input[0] == node.output[0]
