@@ -2,27 +2,31 @@
 
 A function's signature is the operator's schema: inputs are positional (None if left out) and
 attributes are keyword-only, with their defaults. A keyword named `output_count` receives how many
-outputs the node has. The function returns one result, or a sequence with one for each output.
+outputs the node has, and one named `stream` a RandomStream.
+The function returns one result, or a sequence with one for each output.
 """
 
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-import onnx
+import numpy as np
 
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
-from onnx_plaidml.ops import plugins
+from onnx_plaidml.ops import plugins, schemas
 from onnx_plaidml.tile import Size
 
 REVIEWED_OPSETS = {"": 29}
 """For each domain, the newest opset whose schemas the functions here were checked against."""
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+RandomStream: TypeAlias = Callable[[float | None], np.random.Generator]
+"""Gives a host step its generator for a seed. The generator lasts from one run to the next."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,15 @@ class Implementation:
         numbered = enumerate(node.inputs) if parameters else ()
         return [name for n, name in numbered if name and self.input_parameter(n) in parameters]
 
-    def call(self, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    def call(
+        self,
+        node: Node,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any],
+        stream: RandomStream | None = None,
+    ) -> list[Any]:
         """One result for each output of the node."""
-        results = self.function(*inputs, **attributes, **self._extras(node))
+        results = self.function(*inputs, **attributes, **self._extras(node, stream))
         # A list is one value on the host, a sequence; there several results come as a tuple.
         several = isinstance(results, tuple if self.on_host else tuple | list)
         results = list(results) if several else [results]
@@ -79,6 +89,7 @@ class Implementation:
             known = {name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY}
             if unknown := sorted(set(node.attributes) - known):
                 raise UnsupportedError(f"unknown attribute {', '.join(map(repr, unknown))}")
+        schemas.check_attribute_types(node, max(node.opset, self.since))
         try:
             bound = self.signature.bind(*node.inputs, **node.attributes, **self._extras(node))
         except TypeError as error:
@@ -88,10 +99,12 @@ class Implementation:
             is_input = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
             if is_input and not value and parameter.default is parameter.empty:
                 raise ModelError(f"{node}: the required input {name!r} is left out")
+            if parameter.kind == parameter.VAR_POSITIONAL and not all(value):
+                raise ModelError(f"{node}: one of its inputs is left out")
 
-    def _extras(self, node: Node) -> dict[str, int]:
-        wanted = "output_count" in self.signature.parameters
-        return {"output_count": len(node.outputs)} if wanted else {}
+    def _extras(self, node: Node, stream: RandomStream | None = None) -> dict[str, Any]:
+        offered = {"output_count": len(node.outputs), "stream": stream}
+        return {key: value for key, value in offered.items() if key in self.signature.parameters}
 
 
 _REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
@@ -208,10 +221,7 @@ def check_supported(graph: Graph) -> None:
         raise misfit
 
 
-@functools.lru_cache(maxsize=1024)
 def _schema_version(domain: str, name: str, opset: int) -> int:
-    try:
-        return onnx.defs.get_schema(name, max(0, min(opset, 2**31 - 1)), domain).since_version
-    except onnx.defs.SchemaError:
-        # The installed onnx may be older than the model.
-        return min(opset, REVIEWED_OPSETS.get(domain, opset))
+    schema = schemas.schema_at(domain, name, opset)
+    # The installed onnx may be older than the model.
+    return schema.since_version if schema else min(opset, REVIEWED_OPSETS.get(domain, opset))

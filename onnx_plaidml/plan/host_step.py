@@ -1,13 +1,14 @@
 """A node that runs on the host. Its subgraphs are plans of their own, and run on the device."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onnx_plaidml import ops
 from onnx_plaidml.graph import Node
+from onnx_plaidml.ops.schemas import check_input_kinds
 from onnx_plaidml.plan.blame import blaming
 
 if TYPE_CHECKING:
@@ -16,28 +17,38 @@ if TYPE_CHECKING:
 
 class HostStep:
     def __init__(
-        self, node: Node, constants: Mapping[str, Any], subplans: Mapping[str, "Plan"]
+        self, node: Node, constants: Mapping[str, Any], planners: Mapping[str, Callable[[], "Plan"]]
     ) -> None:
+        """A subgraph is planned when it first runs: a branch not taken need not make sense."""
         self.node = node
         self.inputs = [name for name in node.needs if name not in constants]
         self.outputs = node.outputs
         self._constants = {name: constants[name] for name in node.needs if name in constants}
-        self._subplans = subplans
+        self._subplans = {key: functools.cache(planner) for key, planner in planners.items()}
         self._implementation = ops.resolve(node)
+        self._stream = functools.cache(_generator)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
+        node = self.node
         known = self._constants | dict(zip(self.inputs, values, strict=True))
-        attributes = dict(self.node.attributes)
-        outer = {name: known[source] for name, source in self.node.captures.items()}
-        for key, plan in self._subplans.items():
-            run = functools.partial(_run_subplan, plan, outer)
-            attributes[key] = ops.Subgraph(plan.graph.inputs, plan.graph.outputs, run)
-        arguments = [known[name] if name else None for name in self.node.inputs]
-        with blaming(self.node):
-            results = self._implementation.call(self.node, arguments, attributes)
+        attributes = dict(node.attributes)
+        for key, graph in node.subgraphs.items():
+            outer = {name: known[node.captures[name]] for name in graph.captures}
+            attributes[key] = ops.Subgraph(graph, functools.partial(self._run_subplan, key, outer))
+        arguments = [known[name] if name else None for name in node.inputs]
+        with blaming(node), np.errstate(all="ignore"):
+            # Exporters carry sequences through loops at opsets that do not allow it yet.
+            if not self._subplans:
+                check_input_kinds(node, arguments)
+            results = self._implementation.call(node, arguments, attributes, self._stream)
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
 
+    def _run_subplan(
+        self, key: str, outer: Mapping[str, Any], inputs: Mapping[str, Any]
+    ) -> list[Any]:
+        return self._subplans[key]().evaluate({**outer, **inputs})
 
-def _run_subplan(plan: "Plan", outer: Mapping[str, Any], inputs: Sequence[Any]) -> list[Any]:
-    fed = {info.name: value for info, value in zip(plan.graph.inputs, inputs, strict=False)}
-    return plan.run({name: outer[name] for name in plan.graph.captures} | fed)
+
+def _generator(seed: float | None) -> np.random.Generator:
+    bits = None if seed is None else int(np.float64(seed).view(np.uint64))
+    return np.random.default_rng(bits)

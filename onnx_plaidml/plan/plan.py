@@ -1,5 +1,6 @@
 """A graph as a list of steps: Tile segments, and the host steps between them."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -51,16 +52,18 @@ class Plan:
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs, which share no memory with anything else."""
+        outputs = zip(self.evaluate(inputs), self._shared, strict=True)
+        return [_copied(value) if shared else value for value, shared in outputs]
+
+    def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs, for a reader that leaves them unchanged."""
         values = {**self._constant_outputs, **inputs}
         for step, finished in zip(self.steps, self._finished_after, strict=True):
             results = step.run([values[name] for name in step.inputs])
             values.update(zip(step.outputs, results, strict=True))
             for name in finished:
                 del values[name]
-        return [
-            _copied(values[name]) if shared else values[name]
-            for name, shared in zip(self._outputs, self._shared, strict=True)
-        ]
+        return [values[name] for name in self._outputs]
 
     def compile_ahead(self) -> None:
         """Compile the first segment now, if the model declares all that this needs."""
@@ -115,12 +118,12 @@ class Plan:
 
     def _host_step(self, node: Node, constants: Mapping[str, Any]) -> HostStep:
         self._runtime.placement[node] = "host"
-        subplans = {}
+        planners = {}
         for key, graph in node.subgraphs.items():
             sources = {name: node.captures[name] for name in graph.captures}
             outer = {name: constants[s] for name, s in sources.items() if s in constants}
-            subplans[key] = Plan(graph, self._runtime, outer_constants=outer)
-        return HostStep(node, constants, subplans)
+            planners[key] = functools.partial(Plan, graph, self._runtime, outer_constants=outer)
+        return HostStep(node, constants, planners)
 
 
 def _tensors_only(nodes: Sequence[Node], constants: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import fnmatch
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -73,6 +74,9 @@ def models_folder(tmp_path_factory):
 def test_onnx(engine_name, case, require_engine, models_folder, monkeypatch, request):
     require_engine(engine_name)
     monkeypatch.setenv("ONNX_MODELS", str(models_folder))
+    # An unseeded random operator would now and then pass by luck.
+    generator = np.random.default_rng
+    monkeypatch.setattr(np.random, "default_rng", lambda seed=None: generator(seed or 0))
     notes = request.node.user_properties
     if case.kind == "node":
         notes.append(("conformance_engine", engine_name))
