@@ -10,6 +10,7 @@ import onnx.backend.base
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.ops import Stage
 from onnx_plaidml.plan import Plan, Runtime
 
 _MAX_OVERRIDING_PLANS = 4
@@ -67,7 +68,11 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
 
     def placement(self) -> list[Placement]:
         """Where each node runs. Nodes whose shapes come from the data appear after a run."""
-        places = self._runtime.placement
+        places = {
+            node.original if isinstance(node, Stage) else node: where
+            for node, where in self._runtime.placement.copy().items()
+            if not (isinstance(node, Stage) and node.measures)
+        }
         nodes = filter(places.__contains__, self._graph.all_nodes())
         return [Placement(node.name, node.operator, places[node]) for node in nodes]
 

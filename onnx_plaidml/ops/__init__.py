@@ -3,10 +3,25 @@
 import importlib
 import pkgutil
 
-from onnx_plaidml.ops.registry import Implementation, Numbers, check_supported, resolve
+from onnx_plaidml.ops.registry import (
+    Implementation,
+    Numbers,
+    Stage,
+    check_supported,
+    resolve,
+    stages_of,
+)
 from onnx_plaidml.ops.subgraph import Subgraph
 
-__all__ = ["Implementation", "Numbers", "Subgraph", "check_supported", "resolve"]
+__all__ = [
+    "Implementation",
+    "Numbers",
+    "Stage",
+    "Subgraph",
+    "check_supported",
+    "resolve",
+    "stages_of",
+]
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")

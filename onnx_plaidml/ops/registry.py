@@ -6,6 +6,7 @@ outputs the node has, and one named `stream` a RandomStream.
 The function returns one result, or a sequence with one for each output.
 """
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -38,6 +39,26 @@ class Numbers:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """For an operator whose work depends on its data: a lowering that says how much there is.
+
+    It takes the node's inputs and attributes, and runs in an earlier segment. The operator gets
+    its result as one more input, which is left out for the nodes that `when` rejects.
+    """
+
+    function: Callable[..., Any]
+    when: Callable[[Node], object] = lambda node: True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(Node):
+    """One of the two nodes that stand for a measured one."""
+
+    original: Node
+    measures: bool = False
+
+
+@dataclass(frozen=True)
 class Implementation:
     """One function, serving an operator from version `since` until the next one registered."""
 
@@ -48,6 +69,7 @@ class Implementation:
     numbers: Collection[str] = ()
     values: Collection[str] = ()
     shapes: Collection[str] = ()
+    measure: Measure | None = None
     random: bool = False
     when: Callable[[Node], object] | None = None
     """If given, this is an exception: it serves only the nodes for which that is true."""
@@ -90,8 +112,9 @@ class Implementation:
             if unknown := sorted(set(node.attributes) - known):
                 raise UnsupportedError(f"unknown attribute {', '.join(map(repr, unknown))}")
         schemas.check_attribute_types(node, max(node.opset, self.since))
+        inputs = (*node.inputs, "measured") if self.measure else node.inputs
         try:
-            bound = self.signature.bind(*node.inputs, **node.attributes, **self._extras(node))
+            bound = self.signature.bind(*inputs, **node.attributes, **self._extras(node))
         except TypeError as error:
             raise ModelError(f"{node}: its inputs and attributes do not fit: {error}") from None
         for name, value in bound.arguments.items():
@@ -120,6 +143,7 @@ def operator(
     numbers: Collection[str] = (),
     values: Collection[str] = (),
     shapes: Collection[str] = (),
+    measure: Measure | None = None,
 ) -> Callable[[F], F]:
     """Register a lowering to Tile. Inputs arrive as Tensors, apart from the parameters named in:
 
@@ -128,9 +152,8 @@ def operator(
     values: a NumPy array. Other contents mean another compilation, so prefer `sizes`;
     shapes: a Tensor whose shape and type are used, but not its contents.
     """
-    return _register(
-        domain, name, since, sizes=sizes, numbers=numbers, values=values, shapes=shapes
-    )
+    kinds = {"sizes": sizes, "numbers": numbers, "values": values, "shapes": shapes}
+    return _register(domain, name, since, measure=measure, **kinds)
 
 
 def host_step(
@@ -195,7 +218,24 @@ def resolve(node: Node) -> Implementation:
         return exception
     usual = serving(_REGISTRY[key], version)
     assert usual
+    if usual.measure and isinstance(node, Stage) and node.measures:
+        return Implementation(usual.measure.function, usual.since)
     return usual
+
+
+def stages_of(node: Node) -> list[Node]:
+    """The node itself, or its Stages if its operator has a Measure."""
+    measure = resolve(node).measure
+    if measure is None:
+        return [node]
+    result = f"measure\0{node.outputs}" if measure.when(node) else ""
+    stage = Stage(
+        **{field.name: getattr(node, field.name) for field in dataclasses.fields(Node)},
+        original=node,
+    )
+    first = dataclasses.replace(stage, outputs=(result,), measures=True)
+    second = dataclasses.replace(stage, inputs=(*node.inputs, result))
+    return [first, second] if result else [second]
 
 
 def serving(versions: Mapping[int, Implementation], version: int) -> Implementation | None:

@@ -33,9 +33,10 @@ class Plan:
         constants = dict(outer_constants or {})
         constants |= {k: v for k, v in graph.initializers.items() if k not in overridden}
         nodes = [
-            node
+            stage
             for node in needed_nodes(graph.nodes, self._outputs)
-            if not self._fold(node, constants)
+            for stage in ops.stages_of(node)
+            if not self._fold(stage, constants)
         ]
         self.steps = self._make_steps(nodes, constants)
         self._constant_outputs = {k: constants[k] for k in self._outputs if k in constants}
