@@ -2,11 +2,15 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from onnx_plaidml import tile
-from onnx_plaidml.dtypes import INT32
+import numpy as np
+
+from onnx_plaidml import dtypes, tile
+from onnx_plaidml.dtypes import INT32, DType
+from onnx_plaidml.ops.checks import require
+from onnx_plaidml.ops.precision import as_real
 from onnx_plaidml.tile import Aggregate, Index, Size, Tensor
 
 
@@ -31,7 +35,7 @@ def cubic(a: float) -> Filter:
     return Filter(2, weight)
 
 
-def add_up(terms: list[Tensor]) -> Tensor:
+def add_up(terms: Iterable[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
@@ -44,20 +48,38 @@ def is_inside(positions: Tensor, size: Size) -> Tensor:
     return (positions >= 0) & (positions <= size - 1)
 
 
+def taps_around(at: Tensor, kind: Filter) -> list[tuple[Tensor, Tensor]]:
+    """The position and weight of each cell that a filter centred on `at` reaches."""
+    taps = [tile.floor(at) + offset for offset in range(1 - kind.radius, 1 + kind.radius)]
+    return [(tap, kind.weight(abs(tap - at))) for tap in taps]
+
+
+def as_interpolated(x: Tensor) -> Tensor:
+    is_number = dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype)
+    require(is_number, f"{dtypes.name_of(x.dtype)} cannot be interpolated; use mode 'nearest'")
+    return as_real(x)
+
+
+def saturated(y: Tensor, dtype: DType) -> Tensor:
+    """Floats as `dtype`. Integers do not wrap, since a cubic filter overshoots."""
+    if dtypes.is_integer(dtype):
+        # The largest integer of a wide type rounds up to a float that the type cannot hold.
+        highest = np.nextafter(y.dtype.type(dtypes.highest(dtype) + 1), y.dtype.type(0))
+        y = tile.clamp(y, dtypes.lowest(dtype), float(highest))
+    return tile.cast(y, dtype)
+
+
 def interpolate(x: Tensor, axis: int, at: Tensor, kind: Filter, exclude_outside: bool) -> Tensor:
     """`x` at the coordinates `at` along one axis, which continues with its edge cells."""
     size = x.shape[axis]
-    taps = [tile.floor(at) + offset for offset in range(1 - kind.radius, 1 + kind.radius)]
-    weights = [kind.weight(abs(tap - at)) for tap in taps]
+    taps = taps_around(at, kind)
     if exclude_outside:
-        weights = [tile.where(is_inside(t, size), w, 0) for t, w in zip(taps, weights, strict=True)]
-        whole = add_up(weights)
-        weights = [weight / whole for weight in weights]
+        taps = [(tap, tile.where(is_inside(tap, size), weight, 0)) for tap, weight in taps]
+        whole = add_up(weight for _, weight in taps)
+        taps = [(tap, weight / whole) for tap, weight in taps]
     return add_up(
-        [
-            tile.take(x, cells_at(tap, size), axis) * tile.along(weight, axis, x.rank)
-            for tap, weight in zip(taps, weights, strict=True)
-        ]
+        tile.take(x, cells_at(tap, size), axis) * tile.along(weight, axis, x.rank)
+        for tap, weight in taps
     )
 
 

@@ -156,9 +156,7 @@ def _filtered(
     antialias: bool,
     exclude_outside: bool,
 ) -> Tensor:
-    is_number = dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype)
-    require(is_number, f"{dtypes.name_of(x.dtype)} cannot be interpolated; use mode 'nearest'")
-    y = tile.cast(x, x.dtype if x.dtype == dtypes.FLOAT64 else FLOAT32)
+    y = resampling.as_interpolated(x)
     for axis, stretch in stretches.items():
         at = stretch.coordinates(transform, y.dtype)
         if antialias and stretch.numerator < stretch.denominator:
@@ -171,9 +169,4 @@ def _filtered(
 
 
 def _narrowed(y: Tensor, dtype: DType) -> Tensor:
-    """Floats as `dtype`. Integers are rounded and saturate, since a cubic filter overshoots."""
-    if dtypes.is_integer(dtype):
-        # The largest integers of 32 and 64 bits round up to floats that the type cannot hold.
-        highest = np.nextafter(np.float32(dtypes.highest(dtype) + 1), np.float32(0))
-        y = tile.clamp(tile.rint(y), dtypes.lowest(dtype), float(np.floor(highest)))
-    return tile.cast(y, dtype)
+    return resampling.saturated(tile.rint(y) if dtypes.is_integer(dtype) else y, dtype)

@@ -10,7 +10,6 @@ from onnx_plaidml.tile import Shape, Size, Tensor
 
 @operator("Concat", since=4)
 def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
-    require(None not in rest, "an input is left out")
     # Exporters start a growing tensor from an empty one whose other sizes are arbitrary.
     pieces = [first, *rest]
     rank = max(piece.rank for piece in pieces)

@@ -1,0 +1,235 @@
+"""Pooling over regions of interest.
+
+The work for a bin depends on its box. So the boxes are measured first, and every bin is given as
+many samples as the largest one needs, of which it uses its own number.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_plaidml import tile
+from onnx_plaidml.dtypes import INT32, INT64
+from onnx_plaidml.ops import resampling
+from onnx_plaidml.ops.checks import require, require_one_of, require_rank
+from onnx_plaidml.ops.precision import rounded_once, widen
+from onnx_plaidml.ops.registry import Measure, operator
+from onnx_plaidml.tile import Aggregate, Index, Shape, Size, Tensor
+from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC
+
+
+@dataclass(frozen=True)
+class _Bins:
+    """The bins of all boxes along one axis of the image, as [box, bin, sample] tables."""
+
+    size: Size
+    starts: Tensor
+    width: Tensor
+
+    def samples(self, counts: Tensor, slots: Size) -> tuple[Tensor, Tensor]:
+        """Coordinates, `counts` to a bin, and which of the `slots` hold one of their own."""
+        numbers = tile.iota(slots, self.width.dtype)
+        # A bin may reach far outside the image. One sample from before it stands for all.
+        skipped = tile.floor((-1 - self.starts) / self.width * counts) - 1
+        numbers += tile.where((skipped > 0) & (counts > slots), skipped, 0)
+        used, numbers = numbers < counts, tile.minimum(numbers, counts - 1)
+        return self.starts + (numbers + 0.5) * self.width / counts, used
+
+
+def _aligned_bins(
+    x: Tensor, rois: Tensor, shape: Sequence[int], scale: float, transform: str
+) -> list[_Bins]:
+    modes = ("half_pixel", "output_half_pixel")
+    require_one_of("coordinate_transformation_mode", transform, modes)
+    _require_boxes(x, rois, 4, shape)
+    corners = widen(rois) * scale - (0.5 if transform == "half_pixel" else 0)
+    bins = []
+    for size, count, (start, end) in zip(x.shape[2:], shape, _extents(corners), strict=True):
+        width = (end - start if transform == "half_pixel" else tile.maximum(end - start, 1)) / count
+        starts = start + tile.along(tile.iota(count, width.dtype), 0, 2) * width
+        bins.append(_Bins(size, starts, width))
+    return bins
+
+
+def _most_samples(
+    x: Tensor,
+    rois: Tensor,
+    images: Tensor,
+    *,
+    output_height: int = 1,
+    output_width: int = 1,
+    spatial_scale: float = 1.0,
+    **_: Any,
+) -> Tensor:
+    axes = _aligned_bins(x, rois, (output_height, output_width), spatial_scale, "half_pixel")
+    # The margin allows for rounding. Samples lie over half a cell apart, hence the limit.
+    return _largest([tile.minimum(tile.ceil(a.width + 1 / 64), 2 * a.size + 8) for a in axes])
+
+
+_ADAPTIVE = Measure(_most_samples, lambda node: node.attributes.get("sampling_ratio", 0) <= 0)
+
+
+@operator("RoiAlign", since=16, sizes=["slots"], measure=_ADAPTIVE)
+@rounded_once
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    images: Tensor,
+    slots: Shape | None,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    require_one_of("mode", mode, ("avg", "max"))
+    shape = (output_height, output_width)
+    axes = _aligned_bins(x, rois, shape, spatial_scale, coordinate_transformation_mode)
+    fits = tile.same_shape(images.shape, rois.shape[:1])
+    require(
+        fits, f"batch_indices has shape {tile.describe(images.shape)}; expected one for each box"
+    )
+    images = _checked_images(x, images)
+    taps, masks, counts = [], [], []
+    for bins, room in zip(axes, slots or (sampling_ratio,) * 2, strict=True):
+        counts.append(tile.ceil(bins.width) if slots else tile.scalar(sampling_ratio, x.dtype))
+        at, used = bins.samples(counts[-1], room)
+        near = (at >= -1) & (at <= bins.size) & (counts[-1] > 0)
+        masks.append(near & used if mode == "avg" else near)
+        taps.append(resampling.taps_around(tile.clamp(at, 0, bins.size - 1), resampling.LINEAR))
+    corners = [
+        _read(x, images, rows, columns) * (_across(0, upper) * _across(1, left))
+        for (rows, upper), (columns, left) in itertools.product(*taps)
+    ]
+    # ONNX's own cases take the largest weighted corner, not the largest interpolated value.
+    values = (
+        resampling.add_up(corners) if mode == "avg" else functools.reduce(tile.maximum, corners)
+    )
+    values = tile.where(_across(0, masks[0]) & _across(1, masks[1]), values, 0)
+    if mode == "max":
+        return _pooled(Aggregate.MAX, values)
+    total = counts[0] * counts[1]
+    return _pooled(Aggregate.SUM, values) / tile.along(tile.where(total > 1, total, 1), 0, 4)
+
+
+@operator("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE)
+def roi_align_unshifted(
+    x: Tensor,
+    rois: Tensor,
+    images: Tensor,
+    slots: Shape | None,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    return roi_align(
+        x,
+        rois,
+        images,
+        slots,
+        coordinate_transformation_mode="output_half_pixel",
+        mode=mode,
+        output_height=output_height,
+        output_width=output_width,
+        sampling_ratio=sampling_ratio,
+        spatial_scale=spatial_scale,
+    )
+
+
+def _whole_bins(
+    x: Tensor, rois: Tensor, shape: Sequence[int], scale: float
+) -> list[tuple[Tensor, Tensor]]:
+    """Along each axis, the first cell of every bin and the one after its last."""
+    _require_boxes(x, rois, 5, shape)
+    corners = widen(tile.narrow(rois, 1, 1, 4)) * scale
+    corners = tile.where(corners < 0, tile.ceil(corners - 0.5), tile.floor(corners + 0.5))
+    bins = []
+    for size, count, (start, end) in zip(x.shape[2:], shape, _extents(corners), strict=True):
+        width = tile.maximum(end - start + 1, 1) / count
+        numbers = tile.along(tile.iota(count, width.dtype), 0, 2)
+        first, after = tile.floor(numbers * width), tile.ceil((numbers + 1) * width)
+        bins.append((tile.clamp(start + first, 0, size), tile.clamp(start + after, 0, size)))
+    return bins
+
+
+def _most_cells(
+    x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Tensor:
+    # One more allows for a corner that another kernel rounds the other way.
+    return _largest([b - a + 1 for a, b in _whole_bins(x, rois, pooled_shape, spatial_scale)])
+
+
+@operator("MaxRoiPool", since=1, sizes=["slots"], measure=Measure(_most_cells))
+@rounded_once
+def max_roi_pool(
+    x: Tensor,
+    rois: Tensor,
+    slots: Shape,
+    *,
+    pooled_shape: Sequence[int],
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    places, filled = [], []
+    bins = _whole_bins(x, rois, pooled_shape, spatial_scale)
+    for axis, ((first, after), room) in enumerate(zip(bins, slots, strict=True)):
+        places.append(tile.minimum(first + tile.iota(room, first.dtype), after - 1))
+        filled.append(_across(axis, first < after))
+    box = Index("box", rois.shape[0])
+    values = _read(x, _checked_images(x, tile.view([box], rois[box, 0])), *places)
+    return _pooled(Aggregate.MAX, tile.where(filled[0] & filled[1], values, 0))
+
+
+def _require_boxes(x: Tensor, rois: Tensor, columns: int, shape: Sequence[int]) -> None:
+    require_rank("X", x, 4)
+    fits = rois.rank == 2 and tile.same(rois.shape[1], columns)
+    require(fits, f"rois has shape {tile.describe(rois.shape)}; expected {columns} columns")
+    require(len(shape) == 2 and min(shape) >= 1, f"cannot pool to the shape {list(shape)}")
+
+
+def _extents(corners: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The top and bottom, then the left and right, of boxes given as rows of x1, y1, x2, y2."""
+    cell = tile.indexes("i", (corners.shape[0], 1, 1))
+    x1, y1, x2, y2 = (tile.view(cell, corners[cell[0], column]) for column in range(4))
+    return [(y1, y2), (x1, x2)]
+
+
+def _checked_images(x: Tensor, images: Tensor) -> Tensor:
+    outside = ~resampling.is_inside(images, x.shape[0])
+    return tile.checked(tile.cast(images, INT32), outside, "a box's batch index is out of range")
+
+
+def _largest(counts: Sequence[Tensor]) -> Tensor:
+    """The largest of each table, raised to a size that needs no compilation of its own."""
+    raised = (tile.where(count > 0, count, 0) for count in counts)
+    tops = (tile.reduce(Aggregate.MAX, count, range(count.rank)) for count in raised)
+    vector = tile.concat([tile.reshape(top, [1]) for top in tops], 0)
+    return tile.cast(tile.maximum(vector, SMALLEST_SYMBOLIC), INT64)
+
+
+def _read(x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """The cells of `x` as [box, channel, bin row, bin column, sample row, sample column]."""
+    box, c = Index("box", images.shape[0]), Index("c", x.shape[1])
+    (y, r), (z, s) = tile.indexes("y", rows.shape[1:]), tile.indexes("x", columns.shape[1:])
+    rows, columns = map(resampling.cells_at, (rows, columns), x.shape[2:])
+    return tile.gather(
+        (box, c, y, z, r, s), x, (images[box], c, rows[box, y, r], columns[box, z, s])
+    )
+
+
+def _across(axis: int, table: Tensor) -> Tensor:
+    """A [box, bin, sample] table of the rows (0) or columns (1), to broadcast with `_read`."""
+    boxes, bins, samples = table.shape
+    return tile.reshape(
+        table, (boxes, 1, *((1, bins, 1, samples) if axis else (bins, 1, samples, 1)))
+    )
+
+
+def _pooled(aggregate: Aggregate, values: Tensor) -> Tensor:
+    return tile.reduce(aggregate, values, (4, 5), keep_axes=False)
