@@ -3,7 +3,7 @@
 import math
 
 from onnx_plaidml import tile
-from onnx_plaidml.ops.checks import require, require_one_of
+from onnx_plaidml.ops.checks import require, require_one_of, require_shape
 from onnx_plaidml.ops.precision import as_real, rounded_once
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Tensor
@@ -143,8 +143,7 @@ def swiglu(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 
 def _gated(gate: Tensor, value: Tensor) -> Tensor:
-    shapes = f"{tile.describe(gate.shape)} and {tile.describe(value.shape)}"
-    require(tile.same_shape(gate.shape, value.shape), f"the shapes {shapes} differ")
+    require_shape("B", value, gate.shape)
     return gate * value
 
 

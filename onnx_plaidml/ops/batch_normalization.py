@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import require
+from onnx_plaidml.ops.checks import require, require_shape
 from onnx_plaidml.ops.precision import require_float, widen
 from onnx_plaidml.ops.reductions import mean_along
 from onnx_plaidml.ops.registry import operator
@@ -61,8 +61,7 @@ def _fitted(x: Tensor, parameters: Sequence[Tensor], shape: tile.Shape) -> list[
     require_float(x)
     require(x.rank >= 1, "the input is a scalar")
     for name, parameter in zip(("scale", "B", "mean", "var"), parameters, strict=True):
-        complaint = f"{name} is {tile.describe(parameter.shape)}; expected {tile.describe(shape)}"
-        require(tile.same_shape(parameter.shape, shape), complaint)
+        require_shape(name, parameter, shape)
     spread = (*shape, *[1] * (x.rank - 1 - len(shape)))
     return [tile.reshape(tile.cast(p, dtypes.widened(x.dtype)), spread) for p in parameters]
 

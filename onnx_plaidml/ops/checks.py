@@ -1,9 +1,9 @@
 """Checks on attributes and inputs that many operators share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from onnx_plaidml.errors import ModelError
-from onnx_plaidml.tile import Size, Tensor
+from onnx_plaidml.tile import Shape, Size, Tensor, broadcast_shape, describe, same_shape
 
 
 def require(condition: object, complaint: str) -> None:
@@ -18,6 +18,17 @@ def require_one_of(attribute: str, value: object, choices: Collection[object]) -
 
 def require_rank(name: str, tensor: Tensor, rank: int) -> None:
     require(tensor.rank == rank, f"{name} has rank {tensor.rank}; expected {rank}")
+
+
+def require_shape(name: str, tensor: Tensor, shape: Sequence[Size]) -> None:
+    fits = same_shape(tensor.shape, shape)
+    require(fits, f"{name} has shape {describe(tensor.shape)}; expected {describe(shape)}")
+
+
+def require_broadcast(name: str, tensor: Tensor, shape: Shape) -> None:
+    """Refuse a tensor that broadcasting cannot stretch to `shape`."""
+    fits = same_shape(broadcast_shape(shape, tensor.shape), shape)
+    require(fits, f"{name} {describe(tensor.shape)} does not broadcast to {describe(shape)}")
 
 
 def axis_of(axis: Size, rank: int) -> int:

@@ -1,11 +1,100 @@
 """Normalisations by statistics of the input itself."""
 
-from onnx_plaidml import tile
-from onnx_plaidml.ops.checks import require
+from collections.abc import Sequence
+
+from onnx_plaidml import dtypes, tile
+from onnx_plaidml.graph.tensors import dtype_of
+from onnx_plaidml.ops.batch_normalization import EPSILON
+from onnx_plaidml.ops.checks import (
+    axes_of,
+    axis_of,
+    require,
+    require_broadcast,
+    require_one_of,
+    require_shape,
+)
 from onnx_plaidml.ops.powers import raised
-from onnx_plaidml.ops.precision import rounded_once
+from onnx_plaidml.ops.precision import require_float, rounded_once, widen
+from onnx_plaidml.ops.reductions import mean_along, sum_along
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Index, Tensor
+
+
+@operator("LayerNormalization", since=17)
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = EPSILON,
+    stash_type: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    axes = range(axis_of(axis, x.rank), x.rank)
+    standard, mean, inverse_deviation = _standardized(_stashed(x, stash_type), axes, epsilon)
+    y, stash = tile.cast(_affine(standard, scale, bias), x.dtype), dtype_of(stash_type)
+    return y, tile.cast(mean, stash), tile.cast(inverse_deviation, stash)
+
+
+@operator("RMSNormalization", since=23)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
+) -> Tensor:
+    x = _stashed(x, stash_type)
+    mean_square = mean_along(x * x, range(axis_of(axis, x.rank), x.rank))
+    return tile.cast(_affine(x * (1 / tile.sqrt(mean_square + epsilon)), scale), scale.dtype)
+
+
+@operator("InstanceNormalization", since=1)
+@rounded_once
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = EPSILON
+) -> Tensor:
+    _require_channels(x)
+    standard, _, _ = _standardized(x, range(2, x.rank), epsilon)
+    return _affine_by_channel(standard, scale, bias)
+
+
+@operator("GroupNormalization", since=21)
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = EPSILON,
+    stash_type: int = 1,
+) -> Tensor:
+    standard = _standardized_groups(_stashed(x, stash_type), num_groups, epsilon)
+    return tile.cast(_affine_by_channel(tile.reshape(standard, x.shape), scale, bias), x.dtype)
+
+
+@operator("GroupNormalization", since=18)
+@rounded_once
+def group_normalization_by_group(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = EPSILON
+) -> Tensor:
+    """This version has one scale and one bias for each group."""
+    standard = _standardized_groups(x, num_groups, epsilon)
+    return tile.reshape(_affine_by_channel(standard, scale, bias), x.shape)
+
+
+@operator("MeanVarianceNormalization", since=9)
+@rounded_once
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    axes = axes_of(axes or range(x.rank), x.rank)
+    centred = x - mean_along(x, axes)
+    return centred / (tile.sqrt(mean_along(centred * centred, axes)) + epsilon)
+
+
+@operator("LpNormalization", since=1)
+@rounded_once
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    require_one_of("p", p, (1, 2))
+    norm = raised(sum_along(raised(abs(x), p), [axis_of(axis, x.rank)]), 1 / p)
+    return tile.where(tile.equal(norm, 0), 0, x / norm)
 
 
 @operator("LRN", since=1)
@@ -18,8 +107,53 @@ def local_response_normalization(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Tensor:
-    require(x.rank >= 2, f"the input has rank {x.rank}; expected a batch and a channel axis")
+    _require_channels(x)
     require(size >= 1, f"size is {size}; expected at least 1")
     n, c, *pixel = cell = tile.indexes("i", x.shape)
     energy = tile.sum_over(cell, (x * x)[n, c + Index("r", size) - (size - 1) // 2, *pixel])
     return x * raised(energy * (alpha / size) + bias, -beta)
+
+
+def _stashed(x: Tensor, stash_type: int) -> Tensor:
+    """`x` in the type for its statistics: at least float32, and never narrower than its own."""
+    require_float(x)
+    stash = dtype_of(stash_type)
+    require(dtypes.is_float(stash), f"stash_type {stash_type} is not a floating-point type")
+    return tile.cast(x, stash) if stash == dtypes.FLOAT64 else widen(x)
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1, then its own mean and its inverse standard deviation."""
+    mean = mean_along(x, axes)
+    centred = x - mean
+    inverse_deviation = 1 / tile.sqrt(mean_along(centred * centred, axes) + epsilon)
+    return centred * inverse_deviation, mean, inverse_deviation
+
+
+def _standardized_groups(x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """The result has an axis of groups before that of each group's channels."""
+    _require_channels(x)
+    batch, channels, *image = x.shape
+    fits = groups >= 1 and not channels % groups
+    require(fits, f"the channels of {tile.describe(x.shape)} do not form {groups} group(s)")
+    grouped = tile.reshape(x, (batch, groups, channels // groups, *image))
+    return _standardized(grouped, range(2, grouped.rank), epsilon)[0]
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+    require_broadcast("the scale", scale, x.shape)
+    y = x * tile.cast(scale, x.dtype)
+    if bias is None:
+        return y
+    require_broadcast("the bias", bias, x.shape)
+    return y + tile.cast(bias, x.dtype)
+
+
+def _affine_by_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    require_shape("the scale", scale, x.shape[1:2])
+    require_shape("the bias", bias, x.shape[1:2])
+    return _affine(x, tile.along(scale, 1, x.rank), tile.along(bias, 1, x.rank))
+
+
+def _require_channels(x: Tensor) -> None:
+    require(x.rank >= 2, f"the input has rank {x.rank}; expected a batch and a channel axis")

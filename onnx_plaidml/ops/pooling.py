@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import require, require_one_of
+from onnx_plaidml.ops.checks import require, require_one_of, require_shape
 from onnx_plaidml.ops.powers import raised
 from onnx_plaidml.ops.precision import rounded_once
 from onnx_plaidml.ops.ranking import attains, counter
 from onnx_plaidml.ops.reductions import max_along, mean_along, min_along, sum_along
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.ops.windows import Window, slide
-from onnx_plaidml.tile import Aggregate, Tensor
+from onnx_plaidml.ops.windows import Window, per_axis, slide
+from onnx_plaidml.tile import Aggregate, Size, Tensor
 
 
 @operator("MaxPool", since=1)
@@ -93,6 +93,32 @@ def lp_pool(
     require(p > 0, f"p is {p}; expected a positive number")
     window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode)
     return raised(_pool(Aggregate.SUM, raised(abs(x), p), window), 1 / p)
+
+
+@operator("MaxUnpool", since=9, sizes=["output_shape"])
+def max_unpool(
+    x: Tensor,
+    offsets: Tensor,
+    output_shape: Sequence[Size] | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    require_shape("I", offsets, x.shape)
+    rank = len(_image_axes(x))
+    kernel = per_axis("kernel_shape", kernel_shape, rank, 1)
+    strides, pads = per_axis("strides", strides, rank, 1), per_axis("pads", pads, 2 * rank, 0)
+    image = (
+        (size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis]
+        for axis, size in enumerate(x.shape[2:])
+    )
+    shape = output_shape or (*x.shape[:2], *image)
+    require(len(shape) == x.rank, f"output_shape has {len(shape)} entries; expected {x.rank}")
+    cells, cell = tile.product(shape), tile.indexes("i", x.shape)
+    y = tile.scatter(tile.zeros([cells], x.dtype), [offsets[cell]], x[cell])
+    outside = (offsets < 0) | (offsets >= cells)
+    return tile.checked(tile.reshape(y, shape), outside, "an index is outside the output")
 
 
 def _pool(aggregate: Aggregate, x: Tensor, window: Window) -> Tensor:

@@ -7,7 +7,7 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.checks import axis_of
 from onnx_plaidml.ops.precision import as_real, widen
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.tile import Aggregate, Size, Tensor
+from onnx_plaidml.tile import Aggregate, Function, Size, Tensor
 
 Formula = Callable[[Tensor, Sequence[int], bool], Tensor]
 """Takes a tensor, the axes to reduce, and whether they stay. Its result may have a wider type."""
@@ -53,12 +53,20 @@ def _log_sum(x: Tensor, axes: Sequence[int], keep_axes: bool) -> Tensor:
     return tile.log(sum_along(as_real(x), axes, keep_axes))
 
 
-def _log_sum_exp(x: Tensor, axes: Sequence[int], keep_axes: bool) -> Tensor:
+def log_sum_exp(x: Tensor, axes: Sequence[int], keep_axes: bool) -> Tensor:
     x = as_real(x)
     peak = max_along(x, axes)
     shift = tile.where(abs(peak) < math.inf, peak, 0)
-    total = sum_along(tile.exp(x - shift), axes, keep_axes)
-    return tile.log(total) + tile.reshape(shift, total.shape)
+    excess = log_sum_exp_of_shifted(x - shift, axes, keep_axes)
+    return excess + tile.reshape(shift, excess.shape)
+
+
+def log_sum_exp_of_shifted(x: Tensor, axes: Sequence[int], keep_axes: bool = True) -> Tensor:
+    """For cells whose maximum is 0. Its term of 1 is kept apart, or it would absorb tiny ones."""
+    is_peak = tile.equal(x, 0)
+    peaks = sum_along(tile.cast(is_peak, x.dtype), axes, keep_axes)
+    others = sum_along(tile.where(is_peak, 0, tile.exp(x)), axes, keep_axes)
+    return tile.apply(Function.LOG1P, others + (peaks - 1))
 
 
 def _register(name: str, formula: Formula, axes_input_since: int = 18) -> None:
@@ -89,4 +97,4 @@ _register("ReduceL1", _sum_of_magnitudes)
 _register("ReduceL2", _length)
 _register("ReduceSumSquare", _sum_of_squares)
 _register("ReduceLogSum", _log_sum)
-_register("ReduceLogSumExp", _log_sum_exp)
+_register("ReduceLogSumExp", log_sum_exp)

@@ -6,7 +6,7 @@ from onnx_plaidml import tile
 from onnx_plaidml.ops.checks import axis_of
 from onnx_plaidml.ops.precision import rounded_once
 from onnx_plaidml.ops.ranking import arg_max
-from onnx_plaidml.ops.reductions import max_along, sum_along
+from onnx_plaidml.ops.reductions import log_sum_exp_of_shifted, max_along, sum_along
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Tensor
 
@@ -24,7 +24,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axes = [axis_of(axis, x.rank)]
     shifted = x - max_along(x, axes)
-    return shifted - tile.log(sum_along(tile.exp(shifted), axes))
+    return shifted - log_sum_exp_of_shifted(shifted, axes)
 
 
 @operator("Hardmax", since=13)
