@@ -1,0 +1,105 @@
+"""Conversion to and from the float8, float6, float4, 4-bit and 2-bit types.
+
+Engines hold these as opaque bytes, one value in the low bits of each, as ml_dtypes does.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from onnx_plaidml import dtypes, tile
+from onnx_plaidml.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from onnx_plaidml.tile import Tensor
+
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+ROUND_MODES = ("up", "down", "nearest")
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype.name.startswith(("float8_", "float6_", "float4_"))
+
+
+def is_narrow_integer(dtype: DType) -> bool:
+    return dtype.name in ("int4", "uint4", "int2", "uint2")
+
+
+def bit_width(dtype: DType) -> int:
+    if is_narrow_float(dtype):
+        return ml_dtypes.finfo(dtype).bits
+    return ml_dtypes.iinfo(dtype).bits if is_narrow_integer(dtype) else 8 * dtype.itemsize
+
+
+def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """Like `tile.cast`, for the narrow types too."""
+    if x.dtype == dtype:
+        return x
+    x = decoded(x)
+    if is_narrow_integer(dtype):
+        if dtypes.is_float(x.dtype):  # ONNX leaves values out of range open; ml_dtypes gives 0
+            limits = ml_dtypes.iinfo(dtype)
+            x = tile.where((x > limits.min - 1) & (x < limits.max + 1), x, 0)
+        low_bits = tile.cast(x, INT32) & (2 ** bit_width(dtype) - 1)
+        return tile.bitcast(tile.cast(low_bits, UINT8), dtype)
+    if not is_narrow_float(dtype):
+        return tile.cast(x, dtype)
+    # Going through float32 would round a float64 twice.
+    x = x if x.dtype == FLOAT64 else tile.cast(x, FLOAT32)
+    codes = _exponents(x, saturate, round_mode) if dtype == E8M0 else _codes(x, dtype, saturate)
+    return tile.bitcast(tile.cast(codes, UINT8), dtype)
+
+
+def decoded(x: Tensor) -> Tensor:
+    """The same values in a type that Tile computes with."""
+    if is_narrow_integer(x.dtype):
+        spare = 8 - bit_width(x.dtype)
+        byte = tile.bitcast(x, INT8 if ml_dtypes.iinfo(x.dtype).min else UINT8)
+        return (byte << spare) >> spare
+    if is_narrow_float(x.dtype):
+        table = np.arange(256, dtype=UINT8).view(x.dtype).astype(FLOAT32)
+        return tile.take(tile.constant(table), tile.cast(tile.bitcast(x, UINT8), INT32), 0)
+    return x
+
+
+def _codes(x: Tensor, dtype: DType, saturate: int) -> Tensor:
+    """The bits of the nearest value of `dtype`, ties to even."""
+    source, target = np.finfo(x.dtype), ml_dtypes.finfo(dtype)
+    magnitude = _magnitude_bits(x)
+
+    def code_of(value: float) -> Tensor:
+        return tile.constant(np.array(value, FLOAT32).astype(dtype).view(UINT8), magnitude.dtype)
+
+    dropped = source.nmant - target.nmant
+    rounded = (magnitude + ((1 << dropped - 1) - 1) + ((magnitude >> dropped) & 1)) >> dropped
+    normal = rounded - (target.minexp - source.minexp << target.nmant)
+    tiny = abs(x) < float(target.smallest_normal)
+    steps = tile.rint(tile.where(tiny, abs(x), 0) * (1 / float(target.smallest_subnormal)))
+    code = tile.where(tiny, tile.cast(steps, magnitude.dtype), normal)
+    largest = code_of(float(target.max))
+    code = tile.where(code > largest, largest if saturate else code_of(np.inf), code)
+    negative = tile.bitcast(x, magnitude.dtype) > magnitude
+    # The FNUZ types have no negative zero: its bits are their NaN.
+    flipped = tile.where(code > 0, code | (1 << target.bits - 1), code_of(-0.0))
+    nan = tile.where(negative, code_of(-np.nan), code_of(np.nan))
+    return tile.where(tile.is_nan(x), nan, tile.where(negative, flipped, code))
+
+
+def _exponents(x: Tensor, saturate: int, round_mode: str) -> Tensor:
+    """The bits of a float8e8m0. Its least value is subnormal in float32, so this compares bits."""
+    source, magnitude = np.finfo(x.dtype), _magnitude_bits(x)
+
+    def bits_of(value: float) -> int:
+        return int(np.array(value, x.dtype).view(magnitude.dtype))
+
+    unit, least, greatest = 1 << source.nmant, bits_of(2.0**-127), bits_of(2.0**127)
+    carry, first_rounded_up = {
+        "up": (unit - 1, least + 1),
+        "nearest": (unit // 2, bits_of(1.5 * 2.0**-127)),
+        "down": (0, bits_of(2.0**-126)),
+    }[round_mode]
+    exponent = (tile.minimum(magnitude, greatest) + carry) >> source.nmant
+    code = tile.where(magnitude < first_rounded_up, 0, exponent - (source.maxexp - 128))
+    invalid = tile.is_nan(x) if saturate else (magnitude < least) | (magnitude > greatest)
+    return tile.where(invalid, 255, code)
+
+
+def _magnitude_bits(x: Tensor) -> Tensor:
+    return tile.bitcast(x, dtypes.unsigned_like(x.dtype)) & (2 ** (8 * x.dtype.itemsize - 1) - 1)
