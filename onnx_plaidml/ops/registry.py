@@ -21,7 +21,7 @@ from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.ops import plugins, schemas
 from onnx_plaidml.tile import Size
 
-REVIEWED_OPSETS = {"": 29}
+REVIEWED_OPSETS = {"": 29, "ai.onnx.preview": 1}
 """For each domain, the newest opset whose schemas the functions here were checked against."""
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -151,6 +151,8 @@ def operator(
     numbers: Numbers, for an input that may hold floats or whose type matters;
     values: a NumPy array. Other contents mean another compilation, so prefer `sizes`;
     shapes: a Tensor whose shape and type are used, but not its contents.
+
+    A graph attribute arrives as a Subgraph that lowers its nodes in place, from Tensors to Tensors.
     """
     kinds = {"sizes": sizes, "numbers": numbers, "values": values, "shapes": shapes}
     return _register(domain, name, since, measure=measure, **kinds)

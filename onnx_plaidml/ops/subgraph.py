@@ -1,4 +1,4 @@
-"""How a host step sees a graph attribute."""
+"""How an operator sees a graph attribute."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from onnx_plaidml.ops.checks import require
 class Subgraph:
     """A graph to call with its inputs. The values that it reads from outside are already bound.
 
-    A call returns a list of the outputs, which may share memory with other values.
+    A call returns a list of the outputs, which may share memory with other values. In a
+    lowering, it takes and gives Tensors.
     """
 
     graph: Graph

@@ -1,14 +1,17 @@
 """Lower nodes to Tile by partial evaluation: what is known now is computed now."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_plaidml import ops, tile
 from onnx_plaidml.dtypes import INT32, Array
 from onnx_plaidml.engines.numpy import Interpreter
-from onnx_plaidml.errors import ModelError
-from onnx_plaidml.graph import Node
+from onnx_plaidml.errors import ModelError, UnsupportedError
+from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.plan.blame import blaming
+from onnx_plaidml.plan.host_step import HostStep
+from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.shape_values import ShapeValues
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.program import label, rewrite
@@ -44,13 +47,13 @@ class Lowering:
                 self._argument(implementation, position, name) if name else None
                 for position, name in enumerate(node.inputs)
             ]
-            results = implementation.call(node, arguments, node.attributes)
+            attributes = dict(node.attributes)
+            for key, graph in node.subgraphs.items():
+                inline = functools.partial(self._inline, node, graph)
+                attributes[key] = ops.Subgraph(graph, inline)
+            results = implementation.call(node, arguments, attributes)
             named = {name: r for name, r in zip(node.outputs, results, strict=True) if name}
-            finished = rewrite(
-                list(named.values()),
-                lambda new: self._finish(new, node),
-                self._finished.__contains__,
-            )
+            finished = self._finish_all(list(named.values()), node)
         self.tensors.update(zip(named, finished, strict=True))
 
     def tensor(self, name: str) -> t.Tensor:
@@ -67,6 +70,34 @@ class Lowering:
         if parameter in implementation.values:
             return self._shape_values.array(tensor)
         return tensor
+
+    def _inline(self, owner: Node, graph: Graph, inputs: Mapping[str, t.Tensor]) -> list[t.Tensor]:
+        """Lower a graph attribute in a scope of its own."""
+        scope = {name: self.tensor(owner.captures[name]) for name in graph.captures}
+        scope |= {name: tile.constant(array) for name, array in graph.initializers.items()}
+        scope.update(zip(inputs, self._finish_all(list(inputs.values()), owner), strict=True))
+        outputs = [graph.source_of(info.name) for info in graph.outputs]
+        outer, self.tensors = self.tensors, scope
+        try:
+            for node in needed_nodes(graph.nodes, outputs):
+                if ops.resolve(node).on_host:
+                    self._fold_host_step(node)
+                else:
+                    self.add(node)
+        finally:
+            self.tensors = outer
+        return [scope[name] for name in outputs]
+
+    def _fold_host_step(self, node: Node) -> None:
+        needs = {name: self.tensors[name] for name in node.needs}
+        arrays = {name: x.array for name, x in needs.items() if isinstance(x, t.Constant)}
+        if len(arrays) < len(needs) or node.subgraphs or ops.resolve(node).random:
+            raise UnsupportedError(f"{node} runs on the host, so it cannot be part of this graph")
+        results = HostStep(node, arrays, {}).run([])
+        self.tensors.update(zip(node.outputs, map(tile.constant, results), strict=True))
+
+    def _finish_all(self, tensors: Sequence[t.Tensor], node: Node) -> tuple[t.Tensor, ...]:
+        return rewrite(tensors, lambda new: self._finish(new, node), self._finished.__contains__)
 
     def _finish(self, tensor: t.Tensor, node: Node) -> t.Tensor:
         if isinstance(tensor, t.Checked):

@@ -59,12 +59,16 @@ def needed_while_lowering(segment: Sequence[Node]) -> set[str]:
 def _contents_needed(node: Node) -> list[str]:
     implementation = ops.resolve(node)
     parameters = {*implementation.sizes, *implementation.numbers, *implementation.values}
-    return implementation.inputs_among(node, parameters)
+    needed = implementation.inputs_among(node, parameters)
+    for graph in node.subgraphs.values():
+        inside = needed_while_lowering(graph.nodes)
+        needed += [node.captures[name] for name in graph.captures if name in inside]
+    return needed
 
 
 def _contents_read(node: Node) -> list[str]:
     implementation = ops.resolve(node)
-    return [
+    return [*node.captures.values()] + [
         name
         for position, name in enumerate(node.inputs)
         if name and implementation.input_parameter(position) not in implementation.shapes
