@@ -23,6 +23,8 @@ SMALLEST_SYMBOLIC = 2
 class Judge(Protocol):
     """Answers questions about named dimensions, and remembers that it did."""
 
+    examples: dict[str, int]
+
     def example(self, size: Size) -> int: ...
     def is_nonnegative(self, size: Poly) -> bool: ...
     def is_zero(self, size: Poly) -> bool: ...
@@ -83,6 +85,9 @@ class Counter(Atom):
 
     def substitute(self, values: Mapping[Index, Size]) -> Size:
         return values.get(self.owner, self.owner)
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        return sizes[self.owner.name]
 
     def spell(self, spell_atom: Callable[[Atom], str]) -> str:
         return self.owner.name
@@ -211,8 +216,9 @@ class Poly:
 class Index(Poly):
     """A variable that runs from 0 to `extent - 1`. Equal names and extents mean one variable."""
 
-    def __init__(self, name: str, extent: Size) -> None:
-        self.name, self.extent = name, settle(extent)
+    def __init__(self, name: str, extent: Size, *, is_axis: bool = True) -> None:
+        """An axis of a tensor has a settled extent. A mere loop records no such condition."""
+        self.name, self.extent = name, settle(extent) if is_axis else extent
         self.atom = Counter(f"{name}<{_key(self.extent)}>")
         super().__init__({(self.atom,): 1})
         self.atom.owner = self

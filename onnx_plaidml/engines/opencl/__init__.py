@@ -1,7 +1,10 @@
-"""The `opencl` engine: generates OpenCL C from Tile and runs it through pyopencl."""
+"""The `opencl` engine: generates OpenCL C from Tile and runs it through pyopencl.
 
-from onnx_plaidml.engines.protocol import Candidate, Device, Unavailable
+    Tile -fusion, formulas-> stages -schedules-> kernels -printer-> source -executable-> device
 
+Only `drivers`, `probe`, `engine` and `executable` need pyopencl.
+"""
 
-def candidates() -> list[Candidate]:
-    return [Unavailable(Device("opencl", "opencl", "", "OpenCL"), "no driver is installed")]
+from onnx_plaidml.engines.opencl.drivers import candidates
+
+__all__ = ["candidates"]

@@ -1,0 +1,106 @@
+"""From a Tile program to OpenCL source and a list of launches. This needs no device."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_plaidml.engines.opencl.formulas import Place, stages_for
+from onnx_plaidml.engines.opencl.kernel import Kernel
+from onnx_plaidml.engines.opencl.printer import print_kernel
+from onnx_plaidml.engines.opencl.schedules import schedule
+from onnx_plaidml.engines.opencl.spelling import Speller
+from onnx_plaidml.engines.opencl.stages import Repeat
+from onnx_plaidml.engines.opencl.target import Target
+from onnx_plaidml.engines.opencl.values import Buffer
+from onnx_plaidml.tile import Program, Shape, Size
+from onnx_plaidml.tile.integers import judge_of
+
+_LARGEST_32_BIT_BUFFER = 2**30  # leaves room for padding and tiles that overhang
+_LONGEST_NAME = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    name: str
+    origins: tuple[Any, ...]
+    items: Size
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Size, ...]
+    has_long_indexes: bool
+
+
+@dataclass(frozen=True)
+class Module:
+    source: str
+    steps: Sequence[Launch | Repeat]
+    inputs: Sequence[Buffer]
+    outputs: Sequence[tuple[Buffer, Shape]]
+
+    def example_sizes(self) -> Mapping[str, int]:
+        """The named dimensions that the module was generated for."""
+        sizes = [buffer.size for buffer in self.inputs]
+        for launch in launches_in(self.steps):
+            sizes += [launch.items, *launch.sizes, *(buffer.size for buffer in launch.buffers)]
+        judge = next(filter(None, map(judge_of, sizes)), None)
+        return judge.examples if judge else {}
+
+
+def launches_in(steps: Sequence[Launch | Repeat]) -> Iterator[Launch]:
+    for step in steps:
+        yield from launches_in(step.body) if isinstance(step, Repeat) else (step,)
+
+
+def generate(program: Program, target: Target) -> Module:
+    inputs = [Place.new(tensor) for tensor in program.inputs]
+    outputs = [Place.new(tensor, is_output=True) for tensor in program.outputs]
+    writer = _SourceWriter(target)
+    steps = writer.add(schedule(stages_for(program, inputs, outputs), target))
+    shapes = [tensor.shape for tensor in program.outputs]
+    results = [(place.buffer, shape) for place, shape in zip(outputs, shapes, strict=True)]
+    return Module(writer.source(), steps, [place.buffer for place in inputs], results)
+
+
+class _SourceWriter:
+    """Collects kernels into one program, since each program costs a compiler run."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._speller = Speller(target.is_cpu)
+        self._names: dict[str, str] = {}
+
+    def add(self, steps: Sequence[Kernel | Repeat]) -> list[Launch | Repeat]:
+        return [
+            Repeat(step.step, self.add(step.body))
+            if isinstance(step, Repeat)
+            else self._launch(step)
+            for step in steps
+        ]
+
+    def source(self) -> str:
+        kernels = "\n".join(f"kernel void {name}{text}" for text, name in self._names.items())
+        header = list(self._speller.definitions.values())
+        if re.search(r"\bdouble", kernels + "".join(header)):
+            header.insert(0, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+        return "\n".join([*header, "", kernels])
+
+    def _launch(self, kernel: Kernel) -> Launch:
+        is_padded = self._target.group_size > 1
+        printed = print_kernel(kernel, self._speller, "int", is_padded)
+        is_long = any(buffer.size > _LARGEST_32_BIT_BUFFER for buffer in printed.buffers)
+        if is_long:
+            printed = print_kernel(kernel, self._speller, "long", is_padded)
+        if printed.text not in self._names:  # layers of one shape share a kernel
+            self._names[printed.text] = f"{kernel.schedule}{len(self._names)}{_suffix(kernel)}"
+        name = self._names[printed.text]
+        return Launch(name, kernel.origins, kernel.items, printed.buffers, printed.sizes, is_long)
+
+
+def _suffix(kernel: Kernel) -> str:
+    """The first node's name, as far as an identifier can hold it."""
+    words = (
+        re.findall(r"[A-Za-z0-9]+", getattr(kernel.origins[0], "name", ""))
+        if kernel.origins
+        else []
+    )
+    return "".join(f"_{word}" for word in words)[:_LONGEST_NAME]

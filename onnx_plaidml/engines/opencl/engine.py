@@ -1,0 +1,37 @@
+"""The engine for one OpenCL device."""
+
+import pyopencl as cl
+
+from onnx_plaidml import dtypes
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.engines.opencl.compiler import generate
+from onnx_plaidml.engines.opencl.executable import OpenCLExecutable, driver_errors
+from onnx_plaidml.engines.opencl.target import Target, cpu_target, gpu_target
+from onnx_plaidml.engines.protocol import Device, Progress
+from onnx_plaidml.tile import Program
+
+
+class OpenCLEngine:
+    def __init__(self, device: Device, handle: cl.Device, target: Target | None = None) -> None:
+        self.device = device
+        self.target = target or target_for(handle)
+        self._has_float64 = "cl_khr_fp64" in handle.extensions
+        with driver_errors("open the device"):
+            self._context = cl.Context([handle])
+
+    def supports(self, dtype: DType) -> bool:
+        if dtype == dtypes.FLOAT64:
+            return self._has_float64
+        return dtypes.is_arithmetic(dtype) or dtype.itemsize == 1
+
+    def compile(self, program: Program, progress: Progress | None = None) -> OpenCLExecutable:
+        executable = OpenCLExecutable(generate(program, self.target), self._context, self.target)
+        executable.prime(progress)
+        return executable
+
+
+def target_for(handle: cl.Device) -> Target:
+    if handle.type & cl.device_type.GPU or not handle.type & cl.device_type.CPU:
+        return gpu_target(handle.max_compute_units, handle.max_work_group_size)
+    width = max(handle.native_vector_width_float, handle.preferred_vector_width_float)
+    return cpu_target(min(16, max(4, 1 << width.bit_length() - 1)), handle.max_compute_units)

@@ -1,0 +1,269 @@
+"""Turn a Tile program into stages, folding whatever is not stored into its reader's formula."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml import dtypes
+from onnx_plaidml.engines.opencl import values as v
+from onnx_plaidml.engines.opencl.fusion import fuse
+from onnx_plaidml.engines.opencl.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
+from onnx_plaidml.engines.opencl.thin_inputs import pad_thin_inputs
+from onnx_plaidml.engines.opencl.values import Buffer, Value
+from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, total
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.algebra import recombined
+from onnx_plaidml.tile.functions import COMPARISONS
+from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
+from onnx_plaidml.tile.layout import choose_layouts
+from onnx_plaidml.tile.program import label
+from onnx_plaidml.tile.sizes import indexes, ravel, reshape_groups, strides_of, unravel
+
+_DISCONTINUOUS = COMPARISONS | {Function.FLOOR, Function.CEIL, Function.RINT, Function.CAST}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a stored tensor's cells are."""
+
+    buffer: Buffer
+    offset: Size
+    strides: Shape
+
+    @staticmethod
+    def new(tensor: t.Tensor, is_output: bool = False) -> Place:
+        contents = None
+        if isinstance(tensor, t.Constant) and not is_output:
+            contents = functools.partial(np.ascontiguousarray, tensor.array)
+        return Place(Buffer(tensor.dtype, tensor.size, contents), 0, strides_of(tensor.shape))
+
+    def address(self, cell: Sequence[Size]) -> Size:
+        return self.offset + total(p * stride for p, stride in zip(cell, self.strides, strict=True))
+
+    def shifted(self, axis: int, distance: Size) -> Place:
+        return Place(self.buffer, self.offset + distance * self.strides[axis], self.strides)
+
+    def row(self, position: Size) -> Place:
+        return Place(self.buffer, self.offset + position * self.strides[0], self.strides[1:])
+
+
+def stages_for(
+    program: Program, inputs: Sequence[Place | Value], outputs: Sequence[Place], depth: int = 0
+) -> list[Step]:
+    """Stages that read the inputs from, and write the outputs to, the given places."""
+    program, padded = pad_thin_inputs(choose_layouts(program))
+    return _Stager(program, padded, inputs, depth).stages(outputs)
+
+
+class _Stager:
+    def __init__(
+        self,
+        program: Program,
+        also_stored: set[t.Tensor],
+        inputs: Sequence[Place | Value],
+        depth: int,
+    ) -> None:
+        self._program, self._depth = program, depth
+        self._fusion = fuse(program, also_stored)
+        self._places: dict[t.Tensor, Place | Value] = dict(zip(program.inputs, inputs, strict=True))
+        self._formulas: dict[tuple[t.Tensor, Shape], Value] = {}
+        self._results: dict[t.Tensor, Value] = {}
+        self._origins: dict[Any, None] = {}
+        self._root: t.Tensor | None = None
+
+    def stages(self, outputs: Sequence[Place]) -> list[Step]:
+        stored = [tensor for tensor in self._program.tensors if tensor in self._fusion.stored]
+        wanted = zip(self._program.outputs, outputs, strict=True)
+        copies = [(tensor, place) for tensor, place in wanted if not self._claim(tensor, place)]
+        pieces: dict[t.Tensor, list[tuple[t.Tensor, Place]]] = {}
+        for tensor in reversed(stored):
+            self._claim(tensor, Place.new(tensor))
+            if isinstance(tensor, t.Concat):  # the pieces are computed straight into the whole
+                pieces[tensor], place = [], self._place(tensor)
+                for piece in tensor.pieces:
+                    if not self._claim(piece, place):
+                        pieces[tensor].append((piece, place))
+                    place = place.shifted(tensor.axis, piece.shape[tensor.axis])
+        steps: list[Step] = []
+        for tensor in stored:
+            self._begin(tensor)
+            if isinstance(tensor, t.Concat):
+                steps += [self._copy(*piece) for piece in pieces[tensor]]
+            else:
+                steps += self._compute(tensor, self._place(tensor))
+        self._begin(None)
+        return steps + [self._copy(*copy) for copy in copies]
+
+    def _claim(self, tensor: t.Tensor, place: Place) -> bool:
+        """Have a tensor computed into `place`, unless it is elsewhere already."""
+        return tensor in self._fusion.stored and self._places.setdefault(tensor, place) is place
+
+    def _place(self, tensor: t.Tensor) -> Place:
+        if tensor not in self._places:
+            self._places[tensor] = Place.new(tensor)
+        place = self._places[tensor]
+        assert isinstance(place, Place)
+        return place
+
+    def _begin(self, root: t.Tensor | None) -> None:
+        self._root, self._formulas = root, {}
+        self._origins = {root.origin: None} if root is not None else {}
+
+    def _stage(self, axes: Sequence[Index], place: Place, cell: Shape, value: Value) -> Stage:
+        origins = tuple(origin for origin in reversed(self._origins) if origin is not None)
+        real = tuple(axis for axis in axes if axis.extent != 1)
+        return Stage(origins, real, place.buffer, place.address(cell), value).at({})
+
+    def _copy(self, tensor: t.Tensor, place: Place) -> Stage:
+        axes = indexes("i", tensor.shape)
+        return self._stage(axes, place, _cell(axes), self._at(tensor, _cell(axes)))
+
+    def _compute(self, tensor: t.Tensor, place: Place) -> list[Step]:
+        if tensor in self._fusion.contraction_in:
+            return [self._contraction(tensor, self._fusion.contraction_in[tensor], place)]
+        match tensor:
+            case t.Scatter():
+                return [self._copy(tensor.base, place), self._scatter(tensor, place)]
+            case t.Cumulate():
+                source = self._copy(tensor.source, place)
+                along = indexes("i", tensor.shape)[tensor.axis]
+                running = Reduction(tensor.aggregate, (), (source.value,))
+                stage = dataclasses.replace(source, value=running.result, reduction=running)
+                return [OrderedStage(stage, (along,))]
+            case t.TopK():
+                *rows, along = indexes("i", tensor.source.shape)
+                rank = Index("place", tensor.shape[-1])
+                value = self._at(tensor.source, _cell([*rows, along]))
+                stage = self._stage(rows, place, (*_cell(rows), rank), value)
+                return [Ranking(stage, along, rank, tensor.largest)]
+            case t.Scan():
+                return [self._copy(tensor.initial, place.row(0)), self._scan(tensor, place)]
+        return [self._copy(tensor, place)]
+
+    def _contraction(self, root: t.Tensor, contraction: t.Contraction, place: Place) -> Stage:
+        every = (*contraction.axes, *contraction.reduced)
+        cell = dict(zip(every, _cell(every), strict=True))
+        identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
+        factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
+        reduced = tuple(index for index in contraction.reduced if index.extent != 1)
+        reduction = Reduction(contraction.aggregate, reduced, factors)
+        inner = dict(self._origins)
+        self._origins = {}
+        self._results[contraction] = reduction.result
+        position = _reshaped(_cell(contraction.axes), contraction.shape, root.shape)
+        value = self._at(root, position)
+        del self._results[contraction]
+        self._origins |= {contraction.origin: None} | {o: None for o in inner if o != root.origin}
+        stage = self._stage(contraction.axes, place, position, value)
+        return dataclasses.replace(stage, reduction=reduction)
+
+    def _scatter(self, scatter: t.Scatter, place: Place) -> OrderedStage:
+        cell = dict(zip(scatter.axes, _cell(scatter.axes), strict=True))
+        target = self._positions(scatter.positions, cell, scatter.shape)
+        value = self._at(scatter.updates, _cell(scatter.axes))
+        if scatter.aggregate is not None:
+            old = v.load(place.buffer, place.address(target))
+            value = v.call(scatter.aggregate.function, old, value)
+        stage = self._stage(scatter.axes, place, target, value)
+        # Updates cannot meet if they differ in an index that has a position to itself.
+        alone = [indexes_in(p) for p in scatter.positions if not isinstance(p, t.Read)]
+        return OrderedStage(stage, tuple(axis for axis in stage.axes if {axis} not in alone))
+
+    def _scan(self, scan: t.Scan, history: Place) -> Repeat:
+        step = Index(f"step{self._depth}", scan.shape[0] - 1, is_axis=False)
+        outer = dict(zip(scan.body.inputs[2:], scan.captured, strict=True))
+        # Constants go into the body, so that it can pack them.
+        constants: dict[t.Tensor, t.Tensor] = {
+            i: o for i, o in outer.items() if isinstance(o, t.Constant)
+        }
+        body = scan.body.rewritten(lambda tensor: constants.get(tensor, tensor))
+        captured = [self._places.get(tensor) or self._place(tensor) for tensor in scan.captured]
+        inputs: list[Place | Value] = [v.Integer(step), history.row(step), *captured]
+        for tensor in body.outputs:
+            label(tensor, scan.origin)
+        return Repeat(step, stages_for(body, inputs, [history.row(step + 1)], self._depth + 1))
+
+    def _at(self, tensor: t.Tensor, cell: Shape) -> Value:
+        """The formula for one cell."""
+        if (tensor, cell) not in self._formulas:
+            self._formulas[tensor, cell] = self._formula(tensor, cell)
+        return self._formulas[tensor, cell]
+
+    def _formula(self, tensor: t.Tensor, cell: Shape) -> Value:
+        if tensor in self._results:
+            return self._results[tensor]
+        if isinstance(tensor, t.Constant) and tensor.size == 1:
+            return v.literal(tensor.array.reshape(()), tensor.dtype)
+        if tensor is not self._root and (tensor in self._places or not tensor.operands):
+            place = self._places.get(tensor) or self._place(tensor)
+            return place if isinstance(place, Value) else v.load(place.buffer, place.address(cell))
+        self._origins[tensor.origin] = None
+        match tensor:
+            case t.Elementwise():
+                cells = (tuple(broadcast_cell(a.shape, cell)) for a in tensor.arguments)
+                arguments = tuple(map(self._at, tensor.arguments, cells))
+                if tensor.function in _DISCONTINUOUS:
+                    arguments = tuple(map(_rounded, arguments))
+                return v.Call(tensor.function, tensor.dtype, arguments)
+            case t.Reshape():
+                return self._at(tensor.source, _reshaped(cell, tensor.shape, tensor.source.shape))
+            case t.View():
+                fill = None if tensor.fill is None else self._at(tensor.fill, ())
+                return self._read(tensor.read, dict(zip(tensor.axes, cell, strict=True)), fill)
+            case t.Gather():
+                at = dict(zip(tensor.axes, cell, strict=True))
+                return self._at(
+                    tensor.source, self._positions(tensor.positions, at, tensor.source.shape)
+                )
+        raise AssertionError(f"{tensor} cannot be inlined")
+
+    def _read(self, read: t.Read, at: Mapping[Index, Size], outside: Value | None) -> Value:
+        cell = tuple(substitute(position, at) for position in read.positions)
+        if outside is None:
+            return self._at(read.tensor, cell)
+        conditions: list[Size] = []
+        for written, position, size in zip(read.positions, cell, read.tensor.shape, strict=True):
+            if not (isinstance(written, Index) and written.extent <= size):
+                conditions += [position, size - 1 - position]
+        return v.guarded(conditions, self._at(read.tensor, cell), outside)
+
+    def _positions(
+        self, positions: Sequence[t.Position], at: Mapping[Index, Size], shape: Shape
+    ) -> Shape:
+        return tuple(
+            as_poly(v.Lookup(self._read(position, at, None), size))
+            if isinstance(position, t.Read)
+            else substitute(position, at)
+            for position, size in zip(positions, shape, strict=True)
+        )
+
+
+def _cell(axes: Sequence[Index]) -> Shape:
+    return tuple(0 if axis.extent == 1 else axis for axis in axes)
+
+
+def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
+    """The same row-major position, in a tensor of the `other` shape."""
+    result: list[Size] = [0] * len(other)
+    for own, theirs in reshape_groups(shape, other):
+        offset = ravel([cell[axis] for axis in own], [shape[axis] for axis in own])
+        positions = unravel(recombined(offset), [other[axis] for axis in theirs])
+        for axis, position in zip(theirs, positions, strict=True):
+            result[axis] = position
+    return tuple(result)
+
+
+def _rounded(value: Value) -> Value:
+    """A 16-bit float without the extra digits that a kernel carries it with."""
+    is_exact = isinstance(value, v.Load | v.Literal) or (
+        isinstance(value, v.Call) and value.function in (Function.CAST, Function.BITCAST)
+    )
+    if is_exact or dtypes.widened(value.dtype) == value.dtype:
+        return value
+    return v.Call(Function.CAST, value.dtype, (value,))

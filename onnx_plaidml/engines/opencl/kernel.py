@@ -1,0 +1,196 @@
+"""The loop-level form of a kernel, and the builder that schedules write it with."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.engines.opencl.values import Buffer, Conditions, Value, Variable
+from onnx_plaidml.tile import Index, Size, product
+from onnx_plaidml.tile.algebra import recombined
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: Index
+    count: Size
+    is_unrolled: bool
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Conditions | Value
+    body: list[Statement] = field(default_factory=list)
+    otherwise: list[Statement] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Break:
+    """Leave the innermost loop."""
+
+
+@dataclass(frozen=True)
+class Let:
+    """Give an index its value."""
+
+    index: Index
+    value: Size | Value
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Variable
+    value: Value
+    declares: bool = False
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    address: Size
+    value: Value
+    lanes: int
+
+
+@dataclass(frozen=True)
+class Private:
+    """Declare a buffer that belongs to the work item."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Declare `alias` as `buffer` from `offset` on if the conditions hold, else as `fallback`."""
+
+    alias: Buffer
+    buffer: Buffer
+    offset: Size
+    conditions: Conditions
+    fallback: Buffer | None
+
+
+Statement: TypeAlias = Loop | Branch | Break | Let | Assign | Store | Private | Pointer
+
+
+@dataclass(frozen=True)
+class Kernel:
+    schedule: str
+    origins: tuple[Any, ...]
+    """The nodes that it computes."""
+    grid: tuple[Index, ...]
+    """There is one work item for each value of these; the last changes fastest."""
+    body: Sequence[Statement]
+
+    @property
+    def items(self) -> Size:
+        return product(index.extent for index in self.grid)
+
+
+class KernelBuilder:
+    def __init__(self) -> None:
+        self.grid: list[Index] = []
+        self._blocks: list[list[Statement]] = [[]]
+        self._serial = 0
+
+    def finish(self, schedule: str, origins: tuple[Any, ...]) -> Kernel:
+        return Kernel(schedule, origins, tuple(self.grid), self._blocks[0])
+
+    def index(self, name: str, extent: Size) -> Index:
+        """An index that differs from every other in the kernel."""
+        return Index(self._unique(name), extent, is_axis=False)
+
+    def parallel(self, name: str, extent: Size) -> Size:
+        """A position that each work item has one of."""
+        if extent == 1:
+            return 0
+        self.grid.append(self.index(name, extent))
+        return self.grid[-1]
+
+    @contextlib.contextmanager
+    def loop(
+        self, name: str, count: Size, limit: Size | None = None, unrolled: bool = False
+    ) -> Iterator[Size]:
+        """Count from 0. A `count` that depends on indexes needs a `limit` that does not."""
+        if count == 1:
+            yield 0
+            return
+        loop = Loop(self.index(name, count if limit is None else limit), count, unrolled)
+        with self._inside(loop.body):
+            yield loop.index
+        self._add(loop)
+
+    @contextlib.contextmanager
+    def loops(self, indexes: Sequence[Index]) -> Iterator[dict[Index, Size]]:
+        """Nested loops; gives the position to substitute for each of `indexes`."""
+        with contextlib.ExitStack() as stack:
+            yield {i: stack.enter_context(self.loop(i.name, i.extent)) for i in indexes}
+
+    @contextlib.contextmanager
+    def when(self, condition: Conditions | Value) -> Iterator[None]:
+        branch = Branch(condition)
+        with self._inside(branch.body):
+            yield
+        self._add(branch)
+
+    def otherwise(self) -> contextlib.AbstractContextManager[None]:
+        """The other side of the `when` just closed."""
+        branch = self._blocks[-1][-1]
+        assert isinstance(branch, Branch)
+        return self._inside(branch.otherwise)
+
+    def leave_loop(self) -> None:
+        self._add(Break())
+
+    def let(self, name: str, value: Size | Value, limit: Size) -> Size:
+        """Name a position, which the caller knows to be from 0 to `limit - 1`."""
+        if isinstance(value, int):
+            return value
+        index = self.index(name, limit)
+        self._add(Let(index, value))
+        return index
+
+    def variable(self, name: str, initial: Value, lanes: int | None = None) -> Variable:
+        variable = Variable(self._unique(name), initial.dtype, lanes or initial.lanes)
+        self._add(Assign(variable, initial, declares=True))
+        return variable
+
+    def assign(self, variable: Variable, value: Value) -> None:
+        self._add(Assign(variable, value))
+
+    def store(self, buffer: Buffer, address: Size, value: Value, lanes: int | None = None) -> None:
+        self._add(Store(buffer, recombined(address), value, lanes or value.lanes))
+
+    def private(self, dtype: DType, size: int) -> Buffer:
+        buffer = Buffer(dtype, size)
+        self._add(Private(buffer))
+        return buffer
+
+    def pointer(
+        self,
+        buffer: Buffer,
+        offset: Size,
+        conditions: Conditions = (),
+        fallback: Buffer | None = None,
+    ) -> Buffer:
+        """A read-only view of `buffer` from `offset` on, or of `fallback` if a condition fails."""
+        alias = Buffer(buffer.dtype, buffer.size)
+        self._add(Pointer(alias, buffer, recombined(offset), conditions, fallback))
+        return alias
+
+    def _unique(self, name: str) -> str:
+        self._serial += 1
+        return f"{name.partition('.')[0]}.{self._serial:04}"
+
+    def _add(self, statement: Statement) -> None:
+        self._blocks[-1].append(statement)
+
+    @contextlib.contextmanager
+    def _inside(self, block: list[Statement]) -> Iterator[None]:
+        self._blocks.append(block)
+        yield
+        self._blocks.pop()

@@ -1,0 +1,288 @@
+"""Print a kernel as OpenCL C."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx_plaidml.dtypes import UINT64
+from onnx_plaidml.engines.opencl import kernel as k
+from onnx_plaidml.engines.opencl import values as v
+from onnx_plaidml.engines.opencl.spelling import Speller, number, spread, stored_type, value_type
+from onnx_plaidml.engines.opencl.values import Buffer, Value
+from onnx_plaidml.tile import Index, Size, algebra, integers
+from onnx_plaidml.tile.integers import Atom
+from onnx_plaidml.tile.sizes import unravel
+
+
+@dataclass(frozen=True)
+class Printed:
+    """A kernel's text from its parameters on, so that equal kernels have equal text."""
+
+    text: str
+    buffers: tuple[Buffer, ...]
+    written: frozenset[Buffer]
+    sizes: tuple[Size, ...]
+    """The integer arguments, which follow the buffers."""
+
+
+@dataclass
+class _Scope:
+    lines: list[str] = field(default_factory=list)
+    names: dict[Any, str] = field(default_factory=dict)
+    """The identifiers of the indexes, atoms, values and buffers defined here."""
+
+
+def print_kernel(kernel: k.Kernel, speller: Speller, index_type: str, is_padded: bool) -> Printed:
+    """`is_padded` says that more work items may be launched than the kernel has."""
+    return _Printer(speller, index_type).print(kernel, is_padded)
+
+
+class _Printer:
+    """Names each subexpression once. Index arithmetic moves to the outermost possible scope."""
+
+    def __init__(self, speller: Speller, index_type: str) -> None:
+        self._speller, self._int = speller, index_type
+        self._scopes = [_Scope()]
+        self._counts: Counter[str] = Counter()
+        self._buffers: dict[Buffer, str] = {}
+        self._private: set[Buffer] = set()
+        self._written: set[Buffer] = set()
+        self._sizes: dict[Atom, str] = {}
+        self._changing: list[tuple[_Scope, Value]] = []
+        self._is_changing: dict[Value, bool] = {}
+
+    def print(self, kernel: k.Kernel, is_padded: bool) -> Printed:
+        self._written = set(_stored_to(kernel.body))
+        item = Index("item", kernel.items, is_axis=False)
+        self._line(f"const {self._int} {self._bind(item)} = get_global_id(0);")
+        if is_padded:
+            self._line(f"if ({self._size(item)} >= {self._size(kernel.items)}) return;")
+        positions = unravel(item, [index.extent for index in kernel.grid])
+        self._block([*map(k.Let, kernel.grid, positions), *kernel.body])
+        parameters = [
+            f"global {'' if b in self._written else 'const '}{stored_type(b.dtype)}* restrict {n}"
+            for b, n in self._buffers.items()
+        ] + [f"const {self._int} {name}" for name in self._sizes.values()]
+        body = "".join(f"  {line}\n" for line in self._scopes[0].lines)
+        text = "(\n    " + ",\n    ".join(parameters) + f")\n{{\n{body}}}\n"
+        written = frozenset(self._written & self._buffers.keys())
+        return Printed(
+            text, tuple(self._buffers), written, tuple(map(integers.as_poly, self._sizes))
+        )
+
+    def _block(self, statements: Sequence[k.Statement]) -> None:
+        for statement in statements:
+            self._statement(statement)
+            if not isinstance(statement, k.Let | k.Pointer):
+                self._forget_changing()
+
+    def _statement(self, s: k.Statement) -> None:
+        match s:
+            case k.Loop():
+                count, name = self._size(s.count), self._name(s.index.name)
+                self._forget_changing()
+                # Left to itself, PoCL unrolls a product's loop whole, and spills.
+                pragma = "#pragma unroll" if s.is_unrolled else "#pragma unroll 1"
+                with self._scope(
+                    pragma, f"for ({self._int} {name} = 0; {name} < {count}; ++{name})"
+                ):
+                    self._scopes[-1].names[s.index] = name
+                    self._block(s.body)
+            case k.Branch():
+                with self._scope(f"if ({self._condition(s.condition)})"):
+                    self._block(s.body)
+                if s.otherwise:
+                    with self._scope("else"):
+                        self._block(s.otherwise)
+            case k.Break():
+                self._line("break;")
+            case k.Let():
+                text = self._value(s.value) if isinstance(s.value, Value) else self._size(s.value)
+                self._line(f"const {self._int} {self._bind(s.index)} = {text};")
+            case k.Assign():
+                text = self._inline(s.value, s.variable.lanes)
+                if s.declares:
+                    name = self._scopes[-1].names[s.variable] = self._name(s.variable.name)
+                    self._line(f"{value_type(s.variable.dtype, s.variable.lanes)} {name} = {text};")
+                else:
+                    self._line(f"{self._value(s.variable)} = {text};")
+            case k.Store():
+                value, place = self._spread(s.value, s.lanes), self._place(s.buffer, s.address)
+                self._line(self._speller.store(s.buffer.dtype, s.lanes, *place, value))
+            case k.Private():
+                name = self._scopes[-1].names[s.buffer] = self._name("local")
+                self._private.add(s.buffer)
+                cells = f"{stored_type(s.buffer.dtype)} {name}[{s.buffer.size}]"
+                self._line(f"{cells} __attribute__((aligned(64)));")
+            case k.Pointer():
+                self._pointer(s)
+
+    def _pointer(self, s: k.Pointer) -> None:
+        space, array, offset = self._place(s.buffer, s.offset)
+        text = f"{array} + ({offset})"
+        if s.conditions:
+            assert s.fallback is not None
+            text = f"{self._condition(s.conditions)} ? {text} : {self._place(s.fallback, 0)[1]}"
+        if s.buffer in self._private:
+            self._private.add(s.alias)
+        name = self._scopes[-1].names[s.alias] = self._name("row")
+        self._line(f"const {space}{stored_type(s.alias.dtype)}* {name} = {text};")
+
+    def _value(self, value: Value) -> str:
+        """An identifier or a literal for the value."""
+        if isinstance(value, v.Literal):
+            return number(value)
+        if known := self._find(value):
+            return known
+        kind = value_type(value.dtype, value.lanes)
+        if isinstance(value, v.Guarded):
+            outside, name = self._spread(value.outside, value.lanes), self._name("t")
+            self._line(f"{kind} {name} = {outside};")
+            with self._scope(f"if ({self._condition(value.conditions)})"):
+                self._line(f"{name} = {self._inline(value.inside, value.lanes)};")
+        else:
+            text, name = self._expression(value), self._name("t")
+            self._line(f"const {kind} {name} = {text};")
+        self._scopes[-1].names[value] = name
+        if self._can_change(value):
+            self._changing.append((self._scopes[-1], value))
+        return name
+
+    def _inline(self, value: Value, lanes: int) -> str:
+        """The value without a name of its own, where it needs none."""
+        is_operation = isinstance(value, v.Call | v.MultiplyAdd | v.Load)
+        if is_operation and value.lanes == lanes and not self._find(value):
+            return self._expression(value)
+        return self._spread(value, lanes)
+
+    def _spread(self, value: Value, lanes: int) -> str:
+        text = self._value(value)
+        return text if value.lanes == lanes else spread(text, value.dtype, lanes)
+
+    def _expression(self, value: Value) -> str:
+        match value:
+            case v.Load():
+                place = self._place(value.buffer, value.address)
+                return self._speller.load(value.dtype, value.lanes, *place)
+            case v.Call():
+                return self._speller.call(
+                    value, [self._spread(p, value.lanes) for p in value.parts]
+                )
+            case v.MultiplyAdd():
+                a, b, c = (self._spread(part, value.lanes) for part in value.parts)
+                return f"{a} * {b} + {c}"
+            case v.Integer():
+                return self._size(value.sizes[0])
+            case v.Vector():
+                return self._speller.vector(value.dtype, [self._value(p) for p in value.parts])
+            case v.Lanes():
+                return f"{self._value(value.parts[0])}.s{''.join(f'{n:x}' for n in value.chosen)}"
+        raise AssertionError(f"{value} is used outside the scope that declares it")
+
+    def _can_change(self, value: Value) -> bool:
+        if value not in self._is_changing:
+            reads_output = isinstance(value, v.Load) and value.buffer in self._written
+            changes = value.is_variable or reads_output or any(map(self._can_change, value.parts))
+            self._is_changing[value] = changes
+        return self._is_changing[value]
+
+    def _forget_changing(self) -> None:
+        for scope, value in self._changing:
+            del scope.names[value]
+        self._changing.clear()
+
+    def _condition(self, condition: v.Conditions | Value) -> str:
+        if isinstance(condition, Value):
+            return self._value(condition)
+        tests = []
+        for size in condition:
+            terms = integers.terms_of(size).items()
+            negative = integers.from_terms({m: -c for m, c in terms if c < 0})
+            tests.append(f"{self._size(size + negative)} >= {self._size(negative)}")
+        return " && ".join(tests) or "1"
+
+    def _place(self, buffer: Buffer, address: Size) -> tuple[str, str, str]:
+        """The address space, the array and the address."""
+        name = self._find(buffer) or self._buffers.get(buffer)
+        if name is None:
+            role = "out" if buffer in self._written else "weights" if buffer.contents else "in"
+            name = self._buffers[buffer] = self._name(role)
+        return "" if buffer in self._private else "global ", name, self._size(address)
+
+    def _size(self, size: Size) -> str:
+        return integers.spell(size, self._atom)
+
+    def _atom(self, atom: Atom) -> str:
+        if known := self._find(atom.owner if isinstance(atom, integers.Counter) else atom):
+            return known
+        if isinstance(atom, integers.Counter) or not atom.indexes:  # the host supplies it
+            return self._sizes.get(atom) or self._sizes.setdefault(atom, self._name("size"))
+        text = self._lookup(atom) if isinstance(atom, v.Lookup) else self._operation(atom)
+        scope = self._scopes[-1]
+        if v.DATA not in atom.indexes:
+            inner = (s for s in reversed(self._scopes) if any(i in s.names for i in atom.indexes))
+            scope = next(inner, self._scopes[0])
+        name = scope.names[atom] = self._name("i")
+        scope.lines.append(f"const {self._int} {name} = {text};")
+        return name
+
+    def _operation(self, atom: Atom) -> str:
+        assert isinstance(atom, integers.Operation)
+        left, right = (f"({self._size(size)})" for size in (atom.left, atom.right))
+        left, right = (re.sub(r"^\((\w+)\)$", r"\1", text) for text in (left, right))
+        if isinstance(atom, algebra.Least):
+            return f"{left} < {right} ? {left} : {right}"
+        is_quotient = isinstance(atom, algebra.Quotient)
+        if algebra.proves_nonnegative(atom.left):
+            return f"(u{self._int}){left} {'/' if is_quotient else '%'} {right}"
+        quotient = f"{self._speller.floor_divide(self._int)}({left}, {right})"
+        return quotient if is_quotient else f"{left} - {quotient} * {right}"
+
+    def _lookup(self, atom: v.Lookup) -> str:
+        value, last = self._value(atom.value), self._size(atom.limit - 1)
+        wide = "ulong" if atom.value.dtype == UINT64 else "long"
+        return f"{value} <= 0 ? 0 : ({wide}){value} > ({wide})({last}) ? {last} : {value}"
+
+    def _find(self, thing: Any) -> str | None:
+        for scope in reversed(self._scopes):
+            if thing in scope.names:
+                return scope.names[thing]
+        return None
+
+    def _bind(self, index: Index) -> str:
+        name = self._scopes[-1].names[index] = self._name(index.name)
+        return name
+
+    def _name(self, hint: str) -> str:
+        # The underscore keeps clear of OpenCL's own names, such as float4.
+        stem = re.sub(r"[^a-z]", "", hint) or "i"
+        self._counts[stem] += 1
+        return f"{stem}_{self._counts[stem] - 1}"
+
+    def _line(self, text: str) -> None:
+        self._scopes[-1].lines.append(text)
+
+    @contextlib.contextmanager
+    def _scope(self, *header: str) -> Iterator[None]:
+        self._scopes.append(_Scope())
+        yield
+        lines = self._scopes.pop().lines
+        self._scopes[-1].lines += [
+            *header[:-1],
+            f"{header[-1]} {{",
+            *(f"  {line}" for line in lines),
+            "}",
+        ]
+
+
+def _stored_to(statements: Sequence[k.Statement]) -> Iterator[Buffer]:
+    for statement in statements:
+        if isinstance(statement, k.Store):
+            yield statement.buffer
+        elif isinstance(statement, k.Loop):
+            yield from _stored_to(statement.body)
+        elif isinstance(statement, k.Branch):
+            yield from _stored_to([*statement.body, *statement.otherwise])

@@ -1,0 +1,73 @@
+"""The parameters of the product schedule, and how they follow from a problem and a device."""
+
+import math
+from dataclasses import dataclass
+
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.engines.opencl.target import Target
+
+_MULTIPLY_UNITS = 2
+_MULTIPLY_LATENCY = 4
+_MAX_ROWS = 8  # each row needs a pointer in a general register
+_ITEMS_PER_CORE = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    """Rows of a tile."""
+    vectors: int
+    """Vectors in each row of a tile."""
+    lanes: int
+    """Columns in each vector."""
+    unroll: int = 1
+    """Steps along the depth in each pass of the innermost loop."""
+    tiles_per_item: int = 1
+    panels_per_item: int = 1
+    """A work item computes so many tiles of rows, for so many panels of columns."""
+    panels_inside: bool = False
+    """Whether a work item finishes a tile's rows before the next, or else a panel's columns."""
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tiling(
+    batch: int, rows: int, columns: int, depth: int, run: int, dtype: DType, target: Target
+) -> Tiling:
+    """`run` is the part of `depth` that is contiguous in each row's data."""
+    lanes = target.lanes(dtype)
+    while lanes >= 2 * columns:
+        lanes //= 2
+    if not target.is_cpu:
+        return Tiling(min(rows, 4), 1, lanes)
+
+    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
+        height, vectors = shape
+        tiles = math.ceil(rows / height) * math.ceil(columns / (vectors * lanes))
+        loads = height + vectors
+        step = max(height * vectors / _MULTIPLY_UNITS, loads / 2, _MULTIPLY_LATENCY)
+        return tiles * (step + 0.05 * height + 0.25 * vectors), loads
+
+    height, vectors = min(
+        (
+            (height, vectors)
+            for height in range(1, min(rows, _MAX_ROWS) + 1)
+            for vectors in range(1, 9)
+            if (height + (height > 1)) * vectors + 1 <= target.registers
+        ),
+        key=cycles,
+    )
+    width = vectors * lanes
+    tiles, panels = math.ceil(rows / height), math.ceil(columns / width)
+    wanted_items = math.ceil(_ITEMS_PER_CORE * target.cores / batch)
+    budget = target.cache_bytes // 2 // dtype.itemsize
+    if depth * columns <= budget and tiles >= wanted_items:
+        # All the weights stay in cache, so rows stream through once and are written whole.
+        chunk = max(1, min(tiles // wanted_items, 16))
+        return Tiling(height, vectors, lanes, 1, chunk, panels, panels_inside=True)
+    # A chunk of rows stays in cache while the panels stream past it.
+    chunks = math.ceil(tiles / max(1, budget // (height * run)))
+    chunks = max(chunks, min(tiles, math.ceil(wanted_items / panels)))
+    return Tiling(height, vectors, lanes, 1, math.ceil(tiles / chunks))

@@ -1,0 +1,274 @@
+"""How types, numbers, memory accesses and Tile's functions are written in OpenCL C 1.2."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_plaidml import dtypes
+from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from onnx_plaidml.engines.opencl.values import Call, Literal
+from onnx_plaidml.tile import Function as F
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_INFIX = {
+    F.ADD: "+",
+    F.SUB: "-",
+    F.MUL: "*",
+    F.DIV: "/",
+    F.AND: "&",
+    F.OR: "|",
+    F.XOR: "^",
+    F.EQUAL: "==",
+    F.LESS: "<",
+    F.LESS_EQUAL: "<=",
+}
+_BUILT_IN_NAMES = {F.ABS: "fabs", F.REM: "fmod"}
+
+
+def stored_type(dtype: DType) -> str:
+    """The type of a cell in memory. Types that Tile only moves are unsigned integers."""
+    if dtype in (FLOAT16, FLOAT32, FLOAT64):
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
+    return ("" if issubclass(dtype.type, np.signedinteger) else "u") + _INTEGERS[dtype.itemsize]
+
+
+def value_type(dtype: DType, lanes: int = 1) -> str:
+    """The type of a value. True is 1 in a scalar and -1 in a vector, as comparisons give it."""
+    return _with_lanes("int" if dtype == BOOL else stored_type(dtypes.widened(dtype)), lanes)
+
+
+def number(literal: Literal) -> str:
+    dtype = dtypes.widened(literal.dtype)
+    if dtypes.is_float(dtype):
+        real = dtype.type(literal.number)
+        if math.isfinite(real):
+            text = str(real) + ("f" if dtype == FLOAT32 else "")
+        else:
+            text = "NAN" if math.isnan(real) else "INFINITY" if real > 0 else "-INFINITY"
+            text = text if dtype == FLOAT32 else f"((double){text})"
+        return f"({text})" if text[0] == "-" else text
+    if dtype == BOOL:
+        return str(int(literal.number))
+    kind = dtype if dtypes.is_integer(dtype) else dtypes.unsigned_like(dtype)
+    whole = int(np.asarray(literal.number).view(kind))
+    if kind == dtypes.INT32 and whole >= 0:
+        return str(whole)
+    text = (
+        "-9223372036854775807L - 1" if whole == -(2**63) else f"{whole}{'UL' if whole > 0 else 'L'}"
+    )
+    return f"(({stored_type(dtype)})({text}))"
+
+
+def spread(text: str, dtype: DType, lanes: int) -> str:
+    """A scalar in every lane."""
+    return f"({value_type(dtype, lanes)})({'-' if dtype == BOOL else ''}{text})"
+
+
+def _with_lanes(name: str, lanes: int) -> str:
+    return name if lanes == 1 else f"{name}{lanes}"
+
+
+class Speller:
+    """Spells operations, and collects the definitions that they need at the top of a program."""
+
+    def __init__(self, is_cpu: bool) -> None:
+        # The embedded PoCL does not inline built-in functions: with vload, vstore or convert
+        # in a loop, a product runs at a tenth of its speed. CPUs get operators and casts instead.
+        self._is_cpu = is_cpu
+        self.definitions: dict[str, str] = {}
+
+    def floor_divide(self, index_type: str) -> str:
+        name = f"floor_divide_{index_type}"
+        body = "return a >= 0 ? a / b : -((b - 1 - a) / b);"
+        return self._define(name, index_type, f"{index_type} a, {index_type} b", body)
+
+    def load(self, dtype: DType, lanes: int, space: str, array: str, address: str) -> str:
+        if dtype == FLOAT16:
+            return f"{_with_lanes('vload_half', lanes)}(0, {array} + ({address}))"
+        cells = f"{array}[{address}]"
+        if lanes > 1 and self._is_cpu:
+            cells = f"*(const {space}{self._unaligned(dtype, lanes)}*)&{cells}"
+        elif lanes > 1:
+            cells = f"vload{lanes}(0, &{cells})"
+        if dtype == BFLOAT16:
+            return f"as_{value_type(dtype, lanes)}({self._convert(cells, 'uint', lanes)} << 16)"
+        return f"({self._convert(cells, 'int', lanes)} != 0)" if dtype == BOOL else cells
+
+    def store(
+        self, dtype: DType, lanes: int, space: str, array: str, address: str, value: str
+    ) -> str:
+        if dtype == FLOAT16:
+            return f"{_with_lanes('vstore_half', lanes)}_rte({value}, 0, {array} + ({address}));"
+        if dtype == BFLOAT16:
+            value = self._convert(f"{self._bfloat_bits(lanes)}({value}) >> 16", "ushort", lanes)
+        elif dtype == BOOL:
+            value = self._convert(f"{value} & 1", "uchar", lanes)
+        if lanes == 1:
+            return f"{array}[{address}] = {value};"
+        if self._is_cpu:
+            return f"*({space}{self._unaligned(dtype, lanes)}*)&{array}[{address}] = {value};"
+        return f"vstore{lanes}({value}, 0, &{array}[{address}]);"
+
+    def vector(self, dtype: DType, items: Sequence[str]) -> str:
+        sign = "-" if dtype == BOOL else ""
+        return f"{sign}({value_type(dtype, len(items))})({', '.join(items)})"
+
+    def call(self, call: Call, texts: Sequence[str]) -> str:
+        """The call on arguments that are spelled already, with the call's lanes."""
+        function, lanes, dtype = call.function, call.lanes, call.parts[-1].dtype
+        a, b = texts[0], texts[-1]
+        match function:
+            case F.CAST:
+                return self._cast(a, dtype, call.dtype, lanes)
+            case F.BITCAST:
+                return self._bitcast(a, dtype, call.dtype, lanes)
+            case F.SELECT:
+                return f"{self._mask(a, BOOL, dtype, lanes)} ? {texts[1]} : {b}"
+            case F.EQUAL | F.LESS | F.LESS_EQUAL:
+                a, b = (f"({a} & 1)", f"({b} & 1)") if dtype == BOOL else (a, b)
+                return self._mask(f"{a} {_INFIX[function]} {b}", dtype, BOOL, lanes)
+            case F.MIN | F.MAX:
+                return _extreme(call, a, b)
+            case F.NOT:
+                return f"!{a}" if dtype == BOOL else f"~{a}"
+        if dtypes.is_integer(dtype):
+            return _integer_call(function, dtype, lanes, a, b)
+        if function is F.NEG:
+            return f"-{a}"
+        if function in _INFIX:
+            return f"{a} {_INFIX[function]} {b}"
+        return f"{_BUILT_IN_NAMES.get(function, function.value)}({', '.join(texts)})"
+
+    def _cast(self, text: str, source: DType, target: DType, lanes: int) -> str:
+        if target == BOOL:
+            zero = f"({value_type(source, lanes)})(0)"
+            return self._mask(f"{text} != {zero}", source, BOOL, lanes)
+        if source == BOOL:
+            text = f"({text} & 1)"
+        if target == FLOAT16 and source == FLOAT64:  # rounding to float first could round twice
+            return f"{self._round_half('double', lanes)}({text})"
+        if dtypes.is_float(source) and dtypes.is_integer(target) and target.itemsize < 4:
+            text = self._convert(text, "int", lanes)  # so that a value out of range wraps
+        if value_type(source) != value_type(target):
+            text = self._convert(text, value_type(target), lanes)
+        if target == FLOAT16:
+            return f"{self._round_half('float', lanes)}({text})"
+        if target == BFLOAT16:
+            return f"as_{value_type(target, lanes)}({self._bfloat_bits(lanes)}({text}))"
+        return text
+
+    def _bitcast(self, text: str, source: DType, target: DType, lanes: int) -> str:
+        short, real = _with_lanes("ushort", lanes), value_type(FLOAT32, lanes)
+        if source == FLOAT16:
+            store = f"{_with_lanes('vstore_half', lanes)}_rte(x, 0, (private half*)&bits);"
+            body = f"{short} bits; {store} return bits;"
+            text = f"{self._define(f'half_bits{lanes}', short, f'{real} x', body)}({text})"
+        elif source == BFLOAT16:
+            text = self._convert(f"{self._bfloat_bits(lanes)}({text}) >> 16", "ushort", lanes)
+        elif source == BOOL:
+            text = self._convert(f"{text} & 1", "uchar", lanes)
+        if target == FLOAT16:
+            body = f"return {_with_lanes('vload_half', lanes)}(0, (private half*)&bits);"
+            helper = self._define(f"half_of{lanes}", real, f"{short} bits", body)
+            return f"{helper}(as_{short}({text}))"
+        if target == BFLOAT16:
+            return f"as_{real}({self._convert(f'as_{short}({text})', 'uint', lanes)} << 16)"
+        if target == BOOL:
+            return f"{self._convert(text, 'int', lanes)} != 0"
+        return f"as_{value_type(target, lanes)}({text})"
+
+    def _mask(self, text: str, source: DType, target: DType, lanes: int) -> str:
+        """Vector conditions have lanes as wide as the values that they come from or choose."""
+        widths = [4 if t == BOOL else dtypes.widened(t).itemsize for t in (source, target)]
+        if lanes == 1 or widths[0] == widths[1]:
+            return text
+        return self._convert(text, _INTEGERS[widths[1]], lanes)
+
+    def _convert(self, text: str, scalar_type: str, lanes: int) -> str:
+        if lanes == 1:
+            return f"({scalar_type})({text})"
+        if not self._is_cpu:
+            return f"convert_{scalar_type}{lanes}({text})"
+        self.definitions["CONVERT"] = (
+            "#ifdef __clang__\n#define CONVERT(x, T) __builtin_convertvector(x, T)\n"
+            "#else\n#define CONVERT(x, T) convert_##T(x)\n#endif"
+        )
+        return f"CONVERT({text}, {scalar_type}{lanes})"
+
+    def _unaligned(self, dtype: DType, lanes: int) -> str:
+        vector = f"{stored_type(dtype)}{lanes}"
+        name = f"any_{vector}"
+        alignment = f"__attribute__((aligned({dtype.itemsize})))"
+        self.definitions[name] = f"typedef {vector} {alignment} {name};"
+        return name
+
+    def _round_half(self, source: str, lanes: int) -> str:
+        body = (
+            f"{_with_lanes('ushort', lanes)} bits; "
+            f"{_with_lanes('vstore_half', lanes)}_rte(x, 0, (private half*)&bits); "
+            f"return {_with_lanes('vload_half', lanes)}(0, (private half*)&bits);"
+        )
+        source = _with_lanes(source, lanes)
+        return self._define(f"round_half_{source}", value_type(FLOAT32, lanes), f"{source} x", body)
+
+    def _bfloat_bits(self, lanes: int) -> str:
+        """A function that gives the float32 bits of the nearest bfloat16, ties to even."""
+        whole = _with_lanes("uint", lanes)
+        body = (
+            f"{whole} b = as_{whole}(x); "
+            "return (x != x ? b | 0x400000u : b + 0x7fffu + (b >> 16 & 1u)) & 0xffff0000u;"
+        )
+        return self._define(f"bfloat_bits{lanes}", whole, f"{value_type(FLOAT32, lanes)} x", body)
+
+    def _define(self, name: str, result: str, parameters: str, body: str) -> str:
+        self.definitions[name] = f"static inline {result} {name}({parameters}) {{ {body} }}"
+        return name
+
+
+def _extreme(call: Call, a: str, b: str) -> str:
+    if call.dtype == BOOL:
+        return f"{a} {'|' if call.function is F.MAX else '&'} {b}"
+    if isinstance(call.parts[0], Literal):
+        a, b = b, a
+    beaten = f"{a} {'<' if call.function is F.MAX else '>'} {b}"
+    # A NaN in `a` survives by itself, since it loses no comparison.
+    limits = [part.number for part in call.parts if isinstance(part, Literal)]
+    if dtypes.is_float(call.dtype) and (not limits or math.isnan(limits[0])):
+        beaten = f"({beaten}) | ({b} != {b})"
+    return f"{beaten} ? {b} : {a}"
+
+
+def _integer_call(function: F, dtype: DType, lanes: int, a: str, b: str) -> str:
+    """Integer arithmetic that wraps, and has no undefined or trapping case."""
+    own, unsigned = value_type(dtype, lanes), value_type(dtypes.unsigned_like(dtype), lanes)
+    is_signed = own != unsigned
+
+    def wrapping(left: str, sign: str, right: str) -> str:
+        if lanes == 1:  # C would promote narrow operands to int, which can overflow
+            wide = "ulong" if dtype.itemsize == 8 else "uint"
+            return f"({own})(({wide}){left} {sign} ({wide}){right})"
+        return f"as_{own}(as_{unsigned}({left}) {sign} as_{unsigned}({right}))"
+
+    zero, one, minus_one = (f"({own})({n})" for n in (0, 1, -1))
+    match function:
+        case F.NEG:
+            return wrapping(zero, "-", a)
+        case F.ABS:
+            return f"{a} < {zero} ? {wrapping(zero, '-', a)} : {a}"
+        case F.ADD | F.SUB | F.MUL:
+            return wrapping(a, _INFIX[function], b)
+        case F.DIV | F.REM:
+            unsafe = f"({b} == {zero}) | ({b} == {minus_one})" if is_signed else f"{b} == {zero}"
+            divisor = f"({unsafe} ? {one} : {b})"
+            if function is F.REM:
+                return f"{a} % {divisor}"
+            return f"{unsafe} ? {wrapping(a, '*', b)} : {a} / {divisor}"
+        case F.SHIFT_LEFT | F.SHIFT_RIGHT:
+            bits = dtype.itemsize * 8
+            outside = f"({b} < {zero}) | ({b} >= ({own})({bits}))"
+            if function is F.SHIFT_LEFT:
+                return f"{outside} ? {zero} : {wrapping(a, '<<', b)}"
+            emptied = f"{a} >> ({own})({bits - 1})" if is_signed else zero
+            return f"{outside} ? {emptied} : {a} >> {b}"
+    return f"{a} {_INFIX[function]} {b}"
