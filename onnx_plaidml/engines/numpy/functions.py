@@ -33,7 +33,7 @@ _MEANING: dict[Function, Callable[..., Array]] = {
     Function.SUB: np.subtract,
     Function.DIV: _divide,
     Function.REM: np.fmod,
-    Function.POW: np.power,
+    Function.POW: np.float_power,  # np.power takes a root for 0.5, which differs at -inf
     Function.SQRT: np.sqrt,
     Function.EXP: np.exp,
     Function.EXPM1: np.expm1,
