@@ -2,6 +2,7 @@
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.checks import require, require_broadcast, require_rank
+from onnx_plaidml.ops.precision import widen
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Index, Tensor
 
@@ -40,15 +41,21 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require_rank("B", b, 2)
-    y = multiply(a, b, transA, transB)
+    # A float16 product may be in range only once it is scaled.
+    y = multiply(*((a, b) if alpha == 1 else (widen(a), widen(b))), transA, transB)
     terms = [(y, alpha)]
     if c is not None and beta != 0:
         require_broadcast("C", c, y.shape)
-        terms.append((c, beta))
-    if dtypes.is_integer(y.dtype) and any(factor % 1 or factor < 0 for _, factor in terms):
+        terms.append((c if alpha == 1 else widen(c), beta))
+    if not all(_holds(y.dtype, factor) for _, factor in terms):
         terms = [(tile.cast(term, dtypes.FLOAT64), factor) for term, factor in terms]
     first, *rest = (term if factor == 1 else term * factor for term, factor in terms)
-    return tile.cast(sum(rest, first), y.dtype)
+    return tile.cast(sum(rest, first), a.dtype)
+
+
+def _holds(dtype: dtypes.DType, factor: float) -> bool:
+    in_range = dtypes.lowest(dtype) <= factor <= dtypes.highest(dtype)
+    return not dtypes.is_integer(dtype) or (in_range and factor % 1 == 0)
 
 
 @operator("Gemm", since=1)
