@@ -62,7 +62,9 @@ def slide(
             if ceil_mode:  # a last, partial window counts unless it starts in the padding
                 starts = tile.ceil_divide(size + before[axis], stride)
                 count = tile.least(tile.ceil_divide(slack, stride) + 1, starts)
-            require(count >= (0 if size == 0 else 1), "the window is larger than the padded input")
+            # Runtimes round a negative slack differently, unless it leaves exactly no window.
+            fits = count >= (0 if size == 0 else 1) or tile.same(slack, -stride)
+            require(fits, "the window is larger than the padded input")
         counts.append(count)
     outputs, taps = tile.indexes("y", counts), tile.indexes("r", kernel)
     positions = tuple(

@@ -38,7 +38,11 @@ def test_gemm_ignores_c_when_beta_is_zero():
 
 @pytest.mark.parametrize(
     ("x", "alpha", "want"),
-    [(np.float16(512), 1 / 64, 4096), (np.int64(2**30 + 1), -1.0, -((2**30 + 1) ** 2)), (np.int32(3), 0.5, 4)],
+    [
+        (np.float16(512), 1 / 64, 4096),
+        (np.int64(2**30 + 1), -1.0, -((2**30 + 1) ** 2)),
+        (np.int32(3), 0.5, 4),
+    ],
 )
 def test_gemm_scales_without_losing_range_or_digits(x, alpha, want):
     a = np.full((1, 1), x)

@@ -62,6 +62,11 @@ def test_padding_never_wins_over_minus_infinity(engine):
     assert_close(offsets[0, 0], ints(0, 0, 2, 3, 3))
 
 
+@pytest.mark.parametrize("name", ["MaxPool", "AveragePool"])
+def test_an_image_one_cell_too_small_gives_an_empty_result(name):
+    assert_like_oracle(name, [random(1, 1, 2)], 19, kernel_shape=[3])
+
+
 def test_float16_averages_do_not_overflow():
     x = np.full((1, 1, 4, 4), 6e4, np.float16)
     assert_close(run_node("AveragePool", [x], 11, kernel_shape=[4, 4]), [x[..., :1, :1]])
@@ -89,6 +94,7 @@ def test_unpooling_returns_the_maxima_to_their_places(side):
     [
         ("MaxPool", [], {"kernel_shape": [2, 2]}, "kernel has 2 axes"),
         ("MaxPool", [], {"kernel_shape": [2], "strides": [0]}, "strides must be at least 1"),
+        ("MaxPool", [], {"kernel_shape": [5]}, "window is larger"),
         ("LpPool", [], {"kernel_shape": [2], "p": 0}, "p is 0"),
         ("MaxUnpool", [ints(0, 3).reshape(1, 1, 2)], {"kernel_shape": [2]}, "outside the output"),
     ],
