@@ -3,6 +3,7 @@
 import math
 
 from onnx_plaidml import dtypes, tile
+from onnx_plaidml.ops.narrow_types import decoded, is_narrow_float
 from onnx_plaidml.ops.precision import as_real, require_float
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Tensor
@@ -71,5 +72,7 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 
 def _comparable(x: Tensor) -> Tensor:
+    if is_narrow_float(x.dtype):
+        return decoded(x)
     require_float(x)
     return x

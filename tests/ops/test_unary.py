@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -28,3 +29,10 @@ def test_sign(x):
 @pytest.mark.parametrize("positive", [0, 1])
 def test_is_inf(negative, positive):
     assert_like_oracle("IsInf", [VALUES], 10, detect_negative=negative, detect_positive=positive)
+
+
+@pytest.mark.parametrize("kind", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_every_float8_is_classified(kind):
+    x = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, f"float8_{kind}"))
+    assert_close(run_node("IsNaN", [x], 20), [np.isnan(x.astype(np.float32))])
+    assert_close(run_node("IsInf", [x], 20), [np.isinf(x.astype(np.float32))])
