@@ -1,8 +1,9 @@
-"""Convert a ModelProto to a Graph. The proto is only read."""
+"""Convert a ModelProto to a Graph, inlining the model's functions. The proto is only read."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -11,16 +12,24 @@ from onnx_plaidml.graph.aliases import without_identities
 from onnx_plaidml.graph.facts import with_facts
 from onnx_plaidml.graph.model import Graph, Node, ValueInfo
 from onnx_plaidml.graph.ordering import sorted_nodes
+from onnx_plaidml.graph.scopes import Scope, UnusedNames, text
 from onnx_plaidml.graph.tensors import TensorReader, dtype_of
 
+MAX_INLINED_NODES = 500_000
+"""A few nested functions that each call the next twice can stand for any number of nodes."""
+MAX_DEPTH = 64
+"""Of functions and subgraphs within each other."""
+
 _OBSOLETE_ATTRIBUTES = frozenset({"consumed_inputs"})  # a memory hint of the first opsets
+_FunctionId: TypeAlias = tuple[str, str, str]
 
 
 def convert(model: onnx.ModelProto, reader: TensorReader) -> Graph:
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = _opsets(model.opset_import)
     if model.ir_version < 3:  # older than opset imports
         opsets.setdefault("", 1)
-    graph = _Converter(opsets, reader).graph(model.graph)
+    context = _Context(Scope(UnusedNames(model.graph)), opsets)
+    graph = _Converter(model.functions, reader).graph(model.graph, context)
     for name in graph.captures:
         reader_node = next((node for node in graph.nodes if name in node.needs), "an output")
         raise ModelError(f"{reader_node} reads {name!r}, which nothing defines")
@@ -28,55 +37,157 @@ def convert(model: onnx.ModelProto, reader: TensorReader) -> Graph:
 
 
 @dataclass(frozen=True)
-class _Converter:
+class _Context:
+    """Where a node stands."""
+
+    scope: Scope
     opsets: Mapping[str, int]
-    reader: TensorReader
+    depth: int = 0
+    calls: tuple[_FunctionId, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the innermost call."""
 
-    def graph(self, proto: onnx.GraphProto) -> Graph:
-        initializers = {tensor.name: self.reader.dense(tensor) for tensor in proto.initializer}
-        initializers |= {t.values.name: self.reader.sparse(t) for t in proto.sparse_initializer}
-        nodes, aliases = without_identities(sorted_nodes([self.node(n) for n in proto.node]))
-        return Graph(
-            nodes=nodes,
-            inputs=tuple(_value_info(info.name, info.type) for info in proto.input),
-            outputs=tuple(_value_info(info.name, info.type) for info in proto.output),
-            initializers=initializers,
-            aliases=aliases,
+    def within(self, scope: Scope, **changes: Any) -> "_Context":
+        if self.depth == MAX_DEPTH:
+            raise ModelError(f"functions and subgraphs are nested more than {MAX_DEPTH} deep")
+        return dataclasses.replace(self, scope=scope, depth=self.depth + 1, **changes)
+
+
+class _Converter:
+    def __init__(self, functions: Iterable[onnx.FunctionProto], reader: TensorReader) -> None:
+        self._reader = reader
+        self._functions = {(_domain(f.domain), text(f.name), f.overload): f for f in functions}
+        self._inlined = 0
+
+    def graph(self, proto: onnx.GraphProto, context: _Context) -> Graph:
+        scope = context.scope
+        inputs = tuple(_value_info(scope.define(text(i.name)), i.type) for i in proto.input)
+        weights = {t.name: self._reader.dense(t) for t in proto.initializer}
+        weights |= {t.values.name: self._reader.sparse(t) for t in proto.sparse_initializer}
+        initializers = {scope.define(text(name)): array for name, array in weights.items()}
+        given = {*initializers, *(info.name for info in inputs)}
+        nodes = list(self._nodes(proto.node, context))
+        for node in nodes:
+            for name in given.intersection(filter(None, node.outputs)):
+                raise ModelError(f"{node} defines {name!r}, which is an input or an initializer")
+        outputs = tuple(_value_info(scope.read(text(o.name)), o.type) for o in proto.output)
+        if not all(info.name for info in (*inputs, *outputs)):
+            raise ModelError(f"the graph {proto.name!r} has an input or output without a name")
+        ordered, aliases = without_identities(sorted_nodes(nodes))
+        return Graph(ordered, inputs, outputs, initializers, aliases)
+
+    def _nodes(self, protos: Sequence[onnx.NodeProto], context: _Context) -> Iterator[Node]:
+        context.scope.expect(text(name) for proto in protos for name in proto.output)
+        for proto in protos:
+            node = self._node(proto, context)
+            function_id = node.domain, node.op_type, proto.overload
+            if function_id in self._functions:
+                yield from self._inline(node, function_id, context)
+            elif node.domain or "" in context.opsets:
+                yield node
+            else:
+                raise ModelError(f"the model imports no opset for {node}")
+
+    def _node(self, proto: onnx.NodeProto, context: _Context) -> Node:
+        scope, domain = context.scope, _domain(proto.domain)
+        name = scope.prefix + text(proto.name or next(filter(None, proto.output), ""))
+        node = Node(name, domain, text(proto.op_type), context.opsets.get(domain, 1), (), (), {})
+        if context.calls:
+            self._count_inlined(1)
+        try:
+            attributes = self._attributes(proto.attribute, context)
+        except ModelError as error:
+            raise ModelError(f"{node}: {error}") from error.__cause__
+        inputs = _trimmed([scope.read(text(name)) for name in proto.input])
+        outputs = _trimmed([scope.define(text(name)) for name in proto.output])
+        return Node(name, domain, node.op_type, node.opset, inputs, outputs, attributes)
+
+    def _inline(self, call: Node, function_id: _FunctionId, caller: _Context) -> Iterator[Node]:
+        function = self._functions[function_id]
+        if function_id in caller.calls:
+            raise ModelError(f"{call}: the function calls itself, which ONNX forbids")
+        if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
+            raise ModelError(
+                f"{call}: the function has only {len(function.input)} input(s) "
+                f"and {len(function.output)} output(s)"
+            )
+        inputs = dict(enumerate(call.inputs))
+        arguments = {text(name): inputs.get(n, "") for n, name in enumerate(function.input)}
+        context = caller.within(
+            caller.scope.of_call(call.name, arguments),
+            opsets={**caller.opsets, **_opsets(function.opset_import)},
+            calls=(*caller.calls, function_id),
+            attributes={},
         )
+        attributes = {**self._attributes(function.attribute_proto, context), **call.attributes}
+        yield from self._nodes(function.node, dataclasses.replace(context, attributes=attributes))
+        for inner, outer in zip(function.output, call.outputs, strict=False):
+            result = context.scope.read(text(inner))
+            if outer and not result:
+                raise ModelError(f"{call}: its output {outer!r} is an input that is left out")
+            if outer:
+                yield Node(call.name, "", "Identity", 1, (result,), (outer,), {})
 
-    def node(self, proto: onnx.NodeProto) -> Node:
-        domain = _domain(proto.domain)
-        name = proto.name or next(filter(None, proto.output), "")
-        if not domain and domain not in self.opsets:
-            raise ModelError(f"the model imports no opset for node {name!r} ({proto.op_type!r})")
-        attributes = {
-            attribute.name: self.attribute(onnx.helper.get_attribute_value(attribute))
-            for attribute in proto.attribute
-            if attribute.name not in _OBSOLETE_ATTRIBUTES
-        }
-        inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
-        opset = self.opsets.get(domain, 1)
-        return Node(name, domain, proto.op_type, opset, inputs, outputs, attributes)
+    def _attributes(
+        self, protos: Iterable[onnx.AttributeProto], context: _Context
+    ) -> dict[str, Any]:
+        attributes = {}
+        for proto in protos:
+            name, reference = text(proto.name), text(proto.ref_attr_name)
+            if name in attributes:
+                raise ModelError(f"it has the attribute {name!r} twice")
+            # Two underscores mark a tool's private note.
+            if name in _OBSOLETE_ATTRIBUTES or name.startswith("__"):
+                continue
+            if not reference:
+                attributes[name] = self._value(_raw_value(proto), context)
+            elif not context.calls:
+                raise ModelError(f"the attribute {name!r} is a reference, outside any function")
+            elif reference in context.attributes:
+                value = attributes[name] = context.attributes[reference]
+                if isinstance(value, Graph):
+                    self._count_inlined(sum(1 for _ in value.all_nodes()))
+        return attributes
 
-    def attribute(self, value: Any) -> Any:
+    def _value(self, value: Any, context: _Context) -> Any:
         match value:
             case list():
-                return tuple(map(self.attribute, value))
+                return tuple(self._value(item, context) for item in value)
             case bytes():
                 return value.decode(errors="surrogateescape")
             case onnx.TensorProto():
-                return self.reader.dense(value)
+                return self._reader.dense(value)
             case onnx.SparseTensorProto():
-                return self.reader.sparse(value)
+                return self._reader.sparse(value)
             case onnx.GraphProto():
-                return self.graph(value)
+                return self.graph(value, context.within(context.scope.of_subgraph()))
             case onnx.TypeProto():
                 return _value_info("", value)
         return value
 
+    def _count_inlined(self, nodes: int) -> None:
+        self._inlined += nodes
+        if self._inlined > MAX_INLINED_NODES:
+            raise ModelError(f"the model's functions expand to over {MAX_INLINED_NODES:,} nodes")
+
+
+def _raw_value(proto: onnx.AttributeProto) -> Any:
+    if proto.type:
+        return onnx.helper.get_attribute_value(proto)
+    # The first IR version had no type field.
+    values = [v for f, v in proto.ListFields() if f.name not in ("name", "doc_string", "type")]
+    if len(values) != 1:
+        raise ModelError(f"the attribute {proto.name!r} has no type and {len(values)} values")
+    return list(values[0]) if isinstance(values[0], MutableSequence) else values[0]
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Of several imports of one domain, ONNX says that the highest counts."""
+    return {_domain(i.domain): i.version for i in sorted(imports, key=lambda i: i.version)}
+
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else text(name)
 
 
 def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
@@ -103,4 +214,4 @@ def _dimension(proto: onnx.TensorShapeProto.Dimension) -> int | str | None:
     # Several exporters write -1 for a size that varies.
     if proto.HasField("dim_value") and proto.dim_value >= 0:
         return proto.dim_value
-    return proto.dim_param or None
+    return text(proto.dim_param) or None

@@ -36,9 +36,12 @@ def load(source: ModelSource, external_data_dir: PathLike | None = None) -> Grap
         raise ModelError(f"a model is a ModelProto, a path or bytes, not {type(source).__name__}")
     path = Path(source)
     try:
-        model = _parse(path.read_bytes(), repr(str(path)))
-    except OSError as error:
-        raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ModelError(f"cannot read {str(path)!r}: {reason}") from error
+    model = _parse(data, repr(str(path)))
+    del data
     return convert(model, TensorReader(folder or path.parent, path.resolve().parent))
 
 

@@ -31,6 +31,8 @@ class TensorReader:
         """A read-only array that shares no memory with the proto."""
         dtype = dtype_of(tensor.data_type)
         try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("its shape has a negative size")
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 tensor = self._with_data(tensor)
             array = np.asarray(numpy_helper.to_array(tensor), dtype)
@@ -50,7 +52,7 @@ class TensorReader:
             array = np.full(shape, "" if values.dtype == STRING else 0, values.dtype)
             offsets = np.ravel_multi_index(tuple(cells.T), shape) if cells.ndim == 2 else cells
             array.reshape(-1)[offsets] = values
-        except (ValueError, TypeError, IndexError) as error:
+        except (ValueError, TypeError, IndexError, MemoryError) as error:
             raise ModelError(f"sparse tensor {tensor.values.name!r}: {error}") from error
         return array
 
