@@ -14,8 +14,8 @@ import pytest
 
 from onnx_plaidml.plan import Runtime
 from tests.conformance import suite
+from tests.conformance.suite import DEVICES
 
-DEVICES = {"numpy": None, "opencl": None, "plaidml": "llvm_cpu.0"}
 MANIFEST = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text("utf-8"))
 # Another release may have changed a case, so that it passes.
 SAME_SUITE = onnx.__version__.startswith(MANIFEST["onnx"] + ".")
