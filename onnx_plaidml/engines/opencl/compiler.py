@@ -28,6 +28,7 @@ class Launch:
     buffers: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
     has_long_indexes: bool
+    multiplications: Size
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,15 @@ class _SourceWriter:
         if printed.text not in self._names:  # layers of one shape share a kernel
             self._names[printed.text] = f"{kernel.schedule}{len(self._names)}{_suffix(kernel)}"
         name = self._names[printed.text]
-        return Launch(name, kernel.origins, kernel.items, printed.buffers, printed.sizes, is_long)
+        return Launch(
+            name,
+            kernel.origins,
+            kernel.items,
+            printed.buffers,
+            printed.sizes,
+            is_long,
+            kernel.multiplications,
+        )
 
 
 def _suffix(kernel: Kernel) -> str:

@@ -85,6 +85,8 @@ class Kernel:
     grid: tuple[Index, ...]
     """There is one work item for each value of these; the last changes fastest."""
     body: Sequence[Statement]
+    multiplications: Size = 0
+    """In its products, as the model states them. A profile counts these."""
 
     @property
     def items(self) -> Size:
@@ -96,9 +98,10 @@ class KernelBuilder:
         self.grid: list[Index] = []
         self._blocks: list[list[Statement]] = [[]]
         self._serial = 0
+        self.multiplications: Size = 0
 
     def finish(self, schedule: str, origins: tuple[Any, ...]) -> Kernel:
-        return Kernel(schedule, origins, tuple(self.grid), self._blocks[0])
+        return Kernel(schedule, origins, tuple(self.grid), self._blocks[0], self.multiplications)
 
     def index(self, name: str, extent: Size) -> Index:
         """An index that differs from every other in the kernel."""

@@ -60,6 +60,12 @@ class Stage:
     def values(self) -> tuple[Value, ...]:
         return (self.value, *(self.reduction.factors if self.reduction else ()))
 
+    @property
+    def multiplications(self) -> Size:
+        if not self.reduction or len(self.reduction.factors) < 2:
+            return 0
+        return integers.product(axis.extent for axis in (*self.axes, *self.reduction.axes))
+
     def at(self, positions: Mapping[Index, Size]) -> Self:
         """The stage with indexes replaced, less the axes that are thereby fixed."""
         reduction = self.reduction and dataclasses.replace(

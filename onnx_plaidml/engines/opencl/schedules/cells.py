@@ -20,6 +20,7 @@ from onnx_plaidml.tile.sizes import estimate
 def schedule(stage: Stage, target: Target) -> Kernel:
     stage = spreading.merge_axes(stage)
     k = KernelBuilder()
+    k.multiplications += stage.multiplications
     work = spreading.work_of(stage)
     lanes = lanes_for(stage, target)
     if lanes == 1:

@@ -88,6 +88,7 @@ def schedule(problem: Product, target: Target) -> list[Kernel | Stage]:
         problem.stage.origins,
     )
     k = KernelBuilder()
+    k.multiplications += problem.stage.multiplications
     batch = {axis: k.parallel(axis.name, axis.extent) for axis in problem.batch}
     tiles = ceil_divide(problem.row_count, tiling.rows)
     first_tile, tile_count = spreading.parallel_chunks(
@@ -155,12 +156,12 @@ def emit_tile(
     row_count: Size = tiling.rows
     if problem.row_count % tiling.rows != 0:
         row_count = least(problem.row_count - first_row, tiling.rows)
-    with k.loop("n", row_count, tiling.rows) as n:
+    with k.loop("n", row_count, tiling.rows) as row:
         finishing = dataclasses.replace(problem.stage, reduction=None)
-        stage = finishing.at(cell(k.let("row", first_row + n, problem.row_count)))
+        stage = finishing.at(cell(k.let("row", first_row + row, problem.row_count)))
         stage = dataclasses.replace(stage, reduction=problem.reduction)
         for at, lanes in spreading.vector_runs(k, 0, count, tiling.width, tiling.lanes):
-            result = v.load(results, n * tiling.width + at, lanes)
+            result = v.load(results, row * tiling.width + at, lanes)
             spreading.finish_run(k, stage, result, problem.column, first_column + at, lanes)
 
 
