@@ -6,7 +6,13 @@ import math
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import BOOL, FLOAT64, INT64, DType
 from onnx_plaidml.graph.tensors import dtype_of
-from onnx_plaidml.ops.checks import require, require_one_of, require_rank, require_shape
+from onnx_plaidml.ops.checks import (
+    require,
+    require_broadcast,
+    require_one_of,
+    require_rank,
+    require_shape,
+)
 from onnx_plaidml.ops.gathering import positions_within
 from onnx_plaidml.ops.precision import require_float, rounded_once, widen
 from onnx_plaidml.ops.reductions import max_along, sum_along
@@ -218,8 +224,7 @@ def _with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor
     if mask.rank and mask.shape[-1] < scores.shape[3]:
         cell = tile.indexes("i", (*mask.shape[:-1], scores.shape[3]))
         mask = tile.view(cell, mask[cell], fill=dtypes.lowest(mask.dtype))
-    fits = tile.same_shape(tile.broadcast_shape(mask.shape, scores.shape), scores.shape)
-    require(fits, f"the mask {tile.describe(mask.shape)} does not fit the scores")
+    require_broadcast("attn_mask", mask, scores.shape)
     if mask.dtype == BOOL:
         return scores, [mask]
     # A hidden key must stay hidden even if its score is infinite or NaN.
