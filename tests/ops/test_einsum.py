@@ -33,10 +33,10 @@ def test_a_chain_avoids_its_outer_product():
     assert y == 1e12
 
 
-def test_attention_scores_follow_changing_sizes(engine):
+def test_attention_scores_follow_changing_sizes():
     model, _ = node_model("Einsum", [random(2, 3, 2, 8)] * 2, 12, equation="bqhd,bkhd->bhqk")
     feeds = [{"x0": random(2, n, 2, 8), "x1": random(2, n + 2, 2, 8)} for n in (3, 4, 9, 17)]
-    assert_follows_sizes(model, feeds, engine=engine, compilations=2)
+    assert_follows_sizes(model, feeds, compilations=2)
 
 
 @pytest.mark.parametrize(

@@ -94,11 +94,11 @@ def test_an_even_response_window_reaches_further_up():
     assert_close(y, np.float32([[3 / 26, 4 / 17, 0]]))
 
 
-def test_groups_follow_changing_sizes(engine):
+def test_groups_follow_changing_sizes():
     inputs = [random(2, 6, 3, 4), *parameters(2, 6)]
     model, _ = node_model("GroupNormalization", inputs, 21, constants=[1, 2], num_groups=2)
     feeds = [{"x0": random(n, 6, n + 1, n + 2)} for n in (2, 3, 5, 8)]
-    assert_follows_sizes(model, feeds, engine=engine, compilations=2)
+    assert_follows_sizes(model, feeds, compilations=2)
 
 
 @pytest.mark.parametrize(
