@@ -28,7 +28,7 @@ def dropout_without_training(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, 
 
 @operator("Dropout", since=1)
 def dropout_with_float_mask(
-    x: Tensor, *, is_test: int = 1, ratio: float = 0.5
+    x: Tensor, *, is_test: int = 0, ratio: float = 0.5
 ) -> tuple[Tensor, Tensor]:
     return x, tile.full(x.shape, 1, x.dtype)
 
@@ -55,7 +55,7 @@ def random_dropout(
 # Exporters left is_test out of models for inference, so only a written 0 asks for training.
 @host_step("Dropout", since=1, random=True, when=lambda node: node.attributes.get("is_test") == 0)
 def random_dropout_with_float_mask(
-    x: Array, *, is_test: int, ratio: float = 0.5
+    x: Array, *, is_test: int = 0, ratio: float = 0.5
 ) -> tuple[Array, Array]:
     y, mask = _dropped(x, ratio, None)
     return y, mask.astype(x.dtype)

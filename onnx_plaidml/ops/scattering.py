@@ -22,6 +22,10 @@ _ON_BOOL = _AGGREGATES | {"add": Aggregate.MAX, "mul": Aggregate.MIN}
 
 
 @operator("Scatter", since=9)
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
+    return scatter_elements(x, indices, updates, axis=axis)
+
+
 @operator("ScatterElements", since=11)
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
