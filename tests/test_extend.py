@@ -1,3 +1,8 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -76,3 +81,13 @@ def test_a_broken_plug_in_is_named_and_harms_no_other_model(install):
         run_node("Twice", [X], 1, domain="test.broken")
     model = parse("g (float[3] x) => (float y) { y = MatMul(x, x) }")
     assert backend.run_model(model, [X], engine="numpy")[0] == 14
+
+
+def test_the_example_in_the_docs_prints_what_they_say(engine):
+    root = Path(__file__).parents[1]
+    page = (root / "docs" / "extending.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    code = code.replace("backend.prepare(model)", f"backend.prepare(model, engine={engine!r})")
+    (expected,) = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
+    assert printed == expected
