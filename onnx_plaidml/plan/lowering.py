@@ -12,19 +12,10 @@ from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.plan.blame import blaming
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.partition import needed_nodes
-from onnx_plaidml.plan.shape_values import ShapeValues
+from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes, ShapeValues
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.program import label, rewrite
 from onnx_plaidml.tile.sizes import Dimensions
-
-
-class _NeedsSizes(Exception):
-    """A statement depends on a named dimension, so it is not a constant."""
-
-
-class _NoSizes(dict[str, int]):
-    def __missing__(self, name: str) -> int:
-        raise _NeedsSizes
 
 
 class Lowering:
@@ -37,7 +28,7 @@ class Lowering:
         """0, or one more than the position in `complaints` of the first check that fails."""
         self._constants = constants
         self._shape_values = ShapeValues(dimensions)
-        self._folder = Interpreter(_NoSizes())
+        self._folder = Interpreter(NoSizes())
         self._finished: set[t.Tensor] = set()
 
     def add(self, node: Node) -> None:
@@ -113,7 +104,7 @@ class Lowering:
             return tensor
         try:
             return tile.constant(self._folder.evaluate(tensor, arrays))
-        except _NeedsSizes:
+        except NeedsSizes:
             return tensor
 
     def _add_check(self, check: t.Checked, node: Node) -> None:

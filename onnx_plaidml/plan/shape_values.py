@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,66 +43,86 @@ _ON_SIZES: dict[Function, Callable[..., Any]] = {
 }
 
 
-class _Pinning(Mapping[str, int]):
-    """The example sizes. Looking one up makes the program rely on it."""
+class NeedsSizes(Exception):
+    """A statement depends on a named dimension, so it is not a constant."""
 
-    def __init__(self, dimensions: Dimensions) -> None:
-        self._dimensions = dimensions
 
-    def __getitem__(self, name: str) -> int:
-        return int(self._dimensions.symbol(name))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._dimensions.examples)
-
-    def __len__(self) -> int:
-        return len(self._dimensions.examples)
+class NoSizes(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        raise NeedsSizes
 
 
 class ShapeValues:
-    """Keeps integers as expressions where it can, and pins the dimensions where it cannot.
+    """Keeps integers as expressions. Those that have no formula become derived dimensions.
 
-    An array that holds expressions has dtype object.
+    An array that holds expressions has dtype object. Other contents that vary with the sizes, such
+    as floats, are None here: the interpreter computes them anew for each set of sizes.
     """
 
     def __init__(self, dimensions: Dimensions) -> None:
-        self._interpreter = Interpreter(_Pinning(dimensions))
-        self._known: dict[t.Tensor, Array] = {}
+        self._dimensions = dimensions
+        self._interpreter = Interpreter(NoSizes())
+        self._known: dict[t.Tensor, Array | None] = {}
 
     def sizes(self, tensor: t.Tensor) -> tuple[Size, ...]:
-        array = self._contents(tensor)
         # The first opsets give shapes and repeats as floats.
-        if not dtypes.is_integer(tensor.dtype) and (array % 1 != 0).any():
-            raise ModelError(f"expected integers, but got {array.tolist()}")
-        return tuple(v if isinstance(v, Poly) else int(v) for v in array.ravel().tolist())
+        numbers = self.numbers(tensor)
+        if any(isinstance(number, float) and not number.is_integer() for number in numbers):
+            raise ModelError(f"expected integers, but got {list(numbers)}")
+        return tuple(number if isinstance(number, Poly) else int(number) for number in numbers)
 
     def numbers(self, tensor: t.Tensor) -> tuple[Size | float, ...]:
-        return tuple(self._contents(tensor).ravel().tolist())
+        if not dtypes.is_arithmetic(tensor.dtype):
+            raise ModelError(f"expected numbers, but got {dtypes.name_of(tensor.dtype)}")
+        contents = self._contents(tensor)
+        if contents is None:
+            compute = _computation(tensor)
+            whole = self._dimensions.passes(lambda sizes: _is_whole(compute(sizes)))
+            contents = self._derived(tensor) if whole else self.array(tensor)
+        return tuple(contents.ravel().tolist())
 
     def array(self, tensor: t.Tensor) -> Array:
-        return _pinned(self._contents(tensor), tensor)
+        """The present contents. The program then holds for the sizes that give the same."""
+        contents = self._contents(tensor)
+        if contents is not None:
+            return _pinned(contents, tensor)
+        compute = _computation(tensor)
+        present = compute(self._dimensions.examples)
+        self._dimensions.passes(lambda sizes: _identical(compute(sizes), present))
+        return present
 
-    def _contents(self, tensor: t.Tensor) -> Array:
+    def _contents(self, tensor: t.Tensor) -> Array | None:
         for needed in walk([tensor], skip=self._known.__contains__):
-            self._known[needed] = self._evaluate(needed)
+            contents = self._evaluate(needed)
+            if contents is None and _is_a_few_sizes(needed):
+                contents = self._derived(needed)
+            self._known[needed] = contents
         return self._known[tensor]
 
-    def _evaluate(self, tensor: t.Tensor) -> Array:
-        operands = [self._known[operand] for operand in tensor.operands]
+    def _derived(self, tensor: t.Tensor) -> Array:
+        shape, compute = [int(size) for size in tensor.shape], _computation(tensor)
+        sizes = self._dimensions.derive(lambda sizes: list(map(int, compute(sizes).flat)))
+        return _objects(sizes).reshape(shape)
+
+    def _evaluate(self, tensor: t.Tensor) -> Array | None:
         if isinstance(tensor, t.Sizes):
             return _objects(tensor.values).reshape([int(size) for size in tensor.shape])
+        operands = [a for o in tensor.operands if (a := self._known[o]) is not None]
+        if len(operands) < len(tensor.operands):
+            return None
         pairs = list(zip(operands, tensor.operands, strict=True))
-        if any(array.dtype != operand.dtype for array, operand in pairs):
-            symbolic = self._evaluate_on_sizes(tensor, operands)
-            if symbolic is not None:
-                return symbolic
-        return self._interpreter.evaluate(tensor, [_pinned(*pair) for pair in pairs])
+        try:
+            if all(_is_fixed(array) for array in operands):
+                return self._interpreter.evaluate(tensor, [_pinned(*pair) for pair in pairs])
+            return self._evaluate_on_sizes(tensor, operands)
+        except NeedsSizes:
+            return None
 
     def _evaluate_on_sizes(self, tensor: t.Tensor, operands: list[Array]) -> Array | None:
         match tensor:
             case t.View() | t.Reshape() | t.Concat():
                 return self._interpreter.evaluate(tensor, [o.astype(object) for o in operands])
-            case t.Gather():
+            case t.Gather() if all(map(_is_fixed, operands[1:])):
                 tables = map(_pinned, operands[1:], tensor.operands[1:])
                 return self._interpreter.evaluate(tensor, [operands[0], *tables])
             case t.Elementwise() if tensor.function in _ON_SIZES:
@@ -116,6 +136,27 @@ class ShapeValues:
                 value = functools.reduce(_ON_SIZES[tensor.aggregate.function], operands[0].flat)
                 return _objects([value]).reshape([1] * tensor.rank)
         return None
+
+
+def _computation(tensor: t.Tensor) -> Callable[[Mapping[str, int]], Array]:
+    program = tile.Program((), (tensor,))
+    return lambda sizes: Interpreter(sizes).run(program, [])[0]
+
+
+def _is_a_few_sizes(tensor: t.Tensor) -> bool:
+    return tensor.dtype in (INT32, INT64) and tile.is_static(tensor.shape) and tensor.size <= 64
+
+
+def _is_fixed(array: Array) -> bool:
+    return array.dtype != object or tile.is_static(array.flat)
+
+
+def _is_whole(array: Array) -> bool:
+    return all(float(number).is_integer() for number in array.flat)
+
+
+def _identical(left: Array, right: Array) -> bool:
+    return left.shape == right.shape and left.tobytes() == right.tobytes()
 
 
 def _reduces_all(tensor: t.Contraction) -> bool:

@@ -34,7 +34,7 @@ class Variant:
         """With `complaints`, the program's last output is the error code that selects one."""
         self.program = program
         self._pattern = [size if isinstance(size, int) else repr(size) for size in pattern]
-        self._dimensions = dimensions
+        self._completed = functools.lru_cache(64)(lambda sizes: dimensions.completed(dict(sizes)))
         self._complaints = complaints
         on_device, tables = _split(program)
         computed = [t for t in dict.fromkeys(program.outputs) if t in on_device and t.operands]
@@ -60,7 +60,7 @@ class Variant:
                 expected = sizes.setdefault(expected, number)
             if expected != number:
                 return None
-        return sizes if self._dimensions.admits(sizes) else None
+        return self._completed(tuple(sizes.items()))
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         """The outputs, as arrays that nothing else refers to."""

@@ -10,11 +10,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Protocol, Self, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol, Self, TypeAlias, TypeVar
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = "tuple[Size | None, Size | None]"
+
+T = TypeVar("T")
 
 SMALLEST_SYMBOLIC = 2
 """Sizes 0 and 1 are always plain ints, so that `size == 1` is a complete test."""
@@ -29,6 +31,7 @@ class Judge(Protocol):
     def is_nonnegative(self, size: Poly) -> bool: ...
     def is_zero(self, size: Poly) -> bool: ...
     def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool: ...
+    def derive(self, compute: Callable[[Mapping[str, int]], Sequence[int]]) -> Shape: ...
 
 
 class Atom(str):
@@ -118,6 +121,13 @@ class Operation(Atom):
         return int(self.combine(evaluate(self.left, sizes), evaluate(self.right, sizes)))
 
 
+def _for_sizes(method: Callable[[Poly, Size], T]) -> Callable[[Poly, Size], T]:
+    """Leave an operation with anything but a size, such as a tensor, to that operand."""
+    return lambda self, other: (
+        method(self, other) if hasattr(other, "__index__") else NotImplemented
+    )
+
+
 class Poly:
     """A polynomial with at least one atom.
 
@@ -150,6 +160,7 @@ class Poly:
     def __repr__(self) -> str:
         return spell(self)
 
+    @_for_sizes
     def __add__(self, other: Size) -> Size:
         return total((self, other))
 
@@ -161,12 +172,14 @@ class Poly:
     def __abs__(self) -> Size:
         return self if self >= 0 else -self
 
+    @_for_sizes
     def __sub__(self, other: Size) -> Size:
         return total((self, -other))
 
     def __rsub__(self, other: Size) -> Size:
         return total((-self, other))
 
+    @_for_sizes
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, Poly):
             factor = operator.index(other)
@@ -192,15 +205,19 @@ class Poly:
     def __rmod__(self, other: Size) -> Size:
         return algebra.modulo(other, self)
 
+    @_for_sizes
     def __ge__(self, other: Size) -> bool:
         return _decide_nonnegative(self - other)
 
+    @_for_sizes
     def __gt__(self, other: Size) -> bool:
         return _decide_nonnegative(self - other - 1)
 
+    @_for_sizes
     def __le__(self, other: Size) -> bool:
         return _decide_nonnegative(other - self)
 
+    @_for_sizes
     def __lt__(self, other: Size) -> bool:
         return _decide_nonnegative(other - self - 1)
 

@@ -1,6 +1,6 @@
 """Named dimensions, the conditions that a program relies on, and arithmetic on shapes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.tile.integers import (
@@ -27,9 +27,8 @@ class Dimensions:
 
     def __init__(self) -> None:
         self.examples: dict[str, int] = {}
-        self._nonnegative: dict[Poly, bool] = {}
-        self._zero: dict[Poly, bool] = {}
-        self._tests: list[Callable[[Mapping[str, int]], bool]] = []
+        self._conditions: dict[Hashable, Callable[[dict[str, int]], bool]] = {}
+        """In order: each may take the earlier ones for granted, and may add a derived size."""
 
     def new(self, example: int) -> Size:
         """A new dimension, or the example itself if that is too small to be symbolic."""
@@ -46,28 +45,57 @@ class Dimensions:
         return evaluate(size, self.examples)
 
     def is_nonnegative(self, size: Poly) -> bool:
-        return self._nonnegative.setdefault(size, self.example(size) >= 0)
+        answer = self.example(size) >= 0
+        self._conditions[size, ">="] = lambda sizes: (evaluate(size, sizes) >= 0) == answer
+        return answer
 
     def is_zero(self, size: Poly) -> bool:
-        return self._zero.setdefault(size, self.example(size) == 0)
+        answer = self.example(size) == 0
+        self._conditions[size, "=="] = lambda sizes: (evaluate(size, sizes) == 0) == answer
+        return answer
 
     def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool:
         """Whether the examples pass. If they do, any other sizes must too."""
         if passed := test(self.examples):
-            self._tests.append(test)
+            self._conditions[test] = test
         return passed
 
-    def admits(self, sizes: Mapping[str, int]) -> bool:
-        """Whether every answer given so far also holds for `sizes`."""
+    def derive(self, compute: Callable[[Mapping[str, int]], Sequence[int]]) -> Shape:
+        """Sizes for integers that follow from the dimensions so far, but by no formula.
+
+        One that now equals a dimension is taken to be that dimension, so that shapes agree.
+        """
+        results: list[Size] = []
+        added: dict[str, tuple[int, int]] = {}
+        for position, value in enumerate(compute(self.examples)):
+            sign = -1 if value < 0 else 1
+            twins = [name for name, example in self.examples.items() if example == abs(value)]
+            size = self.symbol(twins[0]) if twins else self.new(abs(value))
+            if not twins and isinstance(size, Poly):
+                added[repr(size)] = position, sign
+            results.append(size * sign)
+
+        def holds(sizes: dict[str, int]) -> bool:
+            values = list(compute(sizes))
+            sizes.update({name: values[n] * sign for name, (n, sign) in added.items()})
+            large = all(sizes[name] >= SMALLEST_SYMBOLIC for name in added)
+            return large and values == [evaluate(size, sizes) for size in results]
+
+        self._conditions[holds] = holds
+        return tuple(results)
+
+    def completed(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+        """`sizes` and those derived from them, or None if an answer given so far is wrong there."""
+        known = dict(sizes)
+        if any(size < SMALLEST_SYMBOLIC for size in known.values()):
+            return None
         try:
-            return (
-                all(size >= SMALLEST_SYMBOLIC for size in sizes.values())
-                and all((evaluate(s, sizes) >= 0) == a for s, a in self._nonnegative.items())
-                and all((evaluate(s, sizes) == 0) == a for s, a in self._zero.items())
-                and all(test(sizes) for test in self._tests)
-            )
+            return known if all(holds(known) for holds in self._conditions.values()) else None
         except ZeroDivisionError:
-            return False
+            return None
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        return self.completed(sizes) is not None
 
 
 def same(left: Size, right: Size) -> bool:
@@ -82,14 +110,17 @@ def same_shape(left: Sequence[Size], right: Sequence[Size]) -> bool:
 def confirmed(formula: Size, exact: Callable[..., int], *arguments: Size) -> Size:
     """`exact(*arguments)`, for a function that has no formula but usually equals `formula`.
 
-    The program relies on the two being equal. Where they are not, it pins the arguments.
+    The program relies on the two being equal. Where they are not, this is a derived dimension.
     """
 
-    def agrees(sizes: Mapping[str, int]) -> bool:
-        return evaluate(formula, sizes) == exact(*(evaluate(a, sizes) for a in arguments))
+    def compute(sizes: Mapping[str, int]) -> list[int]:
+        return [exact(*(evaluate(argument, sizes) for argument in arguments))]
 
     judge = next(filter(None, map(judge_of, arguments)), None)
-    return formula if judge and judge.passes(agrees) else exact(*map(int, arguments))
+    if judge is None:
+        return compute({})[0]
+    agrees = judge.passes(lambda sizes: compute(sizes) == [evaluate(formula, sizes)])
+    return formula if agrees else judge.derive(compute)[0]
 
 
 def estimate(size: Size) -> int:
