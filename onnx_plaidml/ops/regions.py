@@ -201,6 +201,7 @@ def _extents(corners: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 def _checked_images(x: Tensor, images: Tensor) -> Tensor:
+    require(x.shape[0] or not images.size, "there are boxes but no images")
     outside = ~resampling.is_inside(images, x.shape[0])
     return tile.checked(tile.cast(images, INT32), outside, "a box's batch index is out of range")
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import DType
+from onnx_plaidml.dtypes import FLOAT64, DType
 from onnx_plaidml.ops.checks import require
 from onnx_plaidml.tile import Size, Tensor
 from onnx_plaidml.tile.sizes import confirmed
@@ -63,7 +63,8 @@ class Stretch:
         if transform == "half_pixel_symmetric":
             size = tile.scalar(self.size, dtype)
             offset = size / 2 * (1 - self.length / (scale * size))
-            return offset + (cells + 0.5) / scale - 0.5
+            offset, cells, scale = (tile.cast(part, FLOAT64) for part in (offset, cells, scale))
+            return tile.cast(offset + (cells + 0.5) / scale - 0.5, dtype)
         return (
             cells if single and transform == "pytorch_half_pixel" else (cells + 0.5) / scale - 0.5
         )

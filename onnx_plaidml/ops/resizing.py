@@ -14,9 +14,12 @@ from onnx_plaidml.ops.resize_geometry import TRANSFORMS, Stretch, by_lengths, by
 from onnx_plaidml.tile import Shape, Tensor
 from onnx_plaidml.tile.sizes import estimate
 
+_TIE = 1e-6
+"""A coordinate this near to halfway counts as halfway, as in onnxruntime."""
+
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda at: tile.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: tile.floor(at + 0.5),
+    "round_prefer_floor": lambda at: tile.floor(at) + _is_past(at, 0.5 + _TIE),
+    "round_prefer_ceil": lambda at: tile.floor(at) + _is_past(at, 0.5 - _TIE),
     "floor": tile.floor,
     "ceil": tile.ceil,
 }
@@ -146,6 +149,10 @@ def _nearest(x: Tensor, axis: int, stretch: Stretch, transform: str, rounding: s
         return tile.reshape(copies, (*before, stretch.size * times, *after))
     positions = _ROUNDINGS[rounding](stretch.coordinates(transform, FLOAT32))
     return tile.take(x, resampling.cells_at(positions, stretch.size), axis)
+
+
+def _is_past(at: Tensor, fraction: float) -> Tensor:
+    return tile.cast(at - tile.floor(at) > fraction, at.dtype)
 
 
 def _filtered(

@@ -51,7 +51,7 @@ def split_evenly(
     fits = all(length >= 0 for length in lengths) and tile.same(tile.total(lengths), x.shape[axis])
     shapes = f"axis {axis} of {tile.describe(x.shape)} into {tile.describe(lengths)}"
     require(fits, f"cannot split {shapes}")
-    require(len(lengths) == output_count, f"splitting {shapes} gives no {output_count} outputs")
+    require(len(lengths) == output_count, f"it has {len(lengths)} parts for {output_count} outputs")
     starts = itertools.accumulate((0, *lengths[:-1]))
     return [tile.narrow(x, axis, *part) for part in zip(starts, lengths, strict=True)]
 
