@@ -1,28 +1,31 @@
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
-from onnx_plaidml import ModelError
+from onnx_plaidml import ModelError, backend
 from tests.support import (
+    assert_close,
     assert_follows_sizes,
-    assert_like_oracle,
     ints,
     node_model,
+    oracle,
     random,
     run_node,
 )
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_col2im_matches_onnxruntime(seed):
-    rng, rank = np.random.default_rng(seed), 2 + seed % 2
+def test_col2im(seed):
+    rng, rank = np.random.default_rng(seed), 3 if seed < 4 else 2
     block, strides, dilations = rng.integers(1, 4, (3, rank))
-    image, pads = rng.integers(7, 10, rank), rng.integers(0, 3, (2, rank))
-    if rank > 2:  # there onnxruntime is wrong with pads
-        pads[:] = 0
+    image, pads = rng.integers(7, 9, rank), rng.integers(0, 3, (2, rank))
     counts = (image + pads.sum(0) - (block - 1) * dilations - 1) // strides + 1
     options = {"strides": strides, "dilations": dilations, "pads": pads.ravel()}
     inputs = [random(2, 2 * block.prod(), counts.prod()), image, block]
-    assert_like_oracle("Col2Im", inputs, 18, **{k: v.tolist() for k, v in options.items()})
+    model, feeds = node_model("Col2Im", inputs, 18, **{k: v.tolist() for k, v in options.items()})
+    # onnxruntime is wrong on most of the cases in three dimensions.
+    want = oracle(model, feeds) if rank == 2 else ReferenceEvaluator(model).run(None, feeds)
+    assert_close(backend.run_model(model, feeds, engine="numpy"), want)
 
 
 def test_col2im_follows_the_image_size():
