@@ -29,6 +29,8 @@ class Launch:
     sizes: tuple[Size, ...]
     has_long_indexes: bool
     multiplications: Size
+    group_size: int | None
+    """None if any size will do."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class _SourceWriter:
             printed.sizes,
             is_long,
             kernel.multiplications,
+            kernel.group_size,
         )
 
 

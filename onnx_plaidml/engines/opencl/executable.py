@@ -30,7 +30,7 @@ class _Bound:
         self.kernel = cl.Kernel(program, launch.name)
         device = program.devices[0]
         limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        self.group = (min(group_size, limit),)
+        self.group = (launch.group_size or min(group_size, limit),)
         self.items = self.group
 
     def bind(self, memory: Mapping[Buffer, cl.Buffer], sizes: Mapping[str, int]) -> None:

@@ -74,7 +74,15 @@ class Pointer:
     fallback: Buffer | None
 
 
-Statement: TypeAlias = Loop | Branch | Break | Let | Assign | Store | Private | Pointer
+@dataclass(frozen=True)
+class Barrier:
+    """Wait for the whole work-group, and see what it wrote to its shared buffers."""
+
+    covers_global: bool
+    """Whether to see what it wrote to device memory too."""
+
+
+Statement: TypeAlias = Loop | Branch | Break | Let | Assign | Store | Private | Pointer | Barrier
 
 
 @dataclass(frozen=True)
@@ -87,10 +95,19 @@ class Kernel:
     body: Sequence[Statement]
     multiplications: Size = 0
     """In its products, as the model states them. A profile counts these."""
+    thread: Index | None = None
+    """If set, each value of `grid` has a work-group, in which this numbers the work items."""
+    shared: tuple[Buffer, ...] = ()
+    """The buffers in a work-group's local memory."""
+
+    @property
+    def group_size(self) -> int | None:
+        """None if the work items are independent, so that any size will do."""
+        return None if self.thread is None else int(self.thread.extent)
 
     @property
     def items(self) -> Size:
-        return product(index.extent for index in self.grid)
+        return product(index.extent for index in self.grid) * (self.group_size or 1)
 
 
 class KernelBuilder:
@@ -98,10 +115,13 @@ class KernelBuilder:
         self.grid: list[Index] = []
         self._blocks: list[list[Statement]] = [[]]
         self._serial = 0
+        self._thread: Index | None = None
+        self._shared: list[Buffer] = []
         self.multiplications: Size = 0
 
     def finish(self, schedule: str, origins: tuple[Any, ...]) -> Kernel:
-        return Kernel(schedule, origins, tuple(self.grid), self._blocks[0], self.multiplications)
+        grid, body, shared = tuple(self.grid), self._blocks[0], tuple(self._shared)
+        return Kernel(schedule, origins, grid, body, self.multiplications, self._thread, shared)
 
     def index(self, name: str, extent: Size) -> Index:
         """An index that differs from every other in the kernel."""
@@ -113,6 +133,19 @@ class KernelBuilder:
             return 0
         self.grid.append(self.index(name, extent))
         return self.grid[-1]
+
+    def work_group(self, size: int) -> Size:
+        """Give each `parallel` position `size` work items, and number them."""
+        self._thread = self.index("thread", size)
+        return self._thread if size > 1 else 0
+
+    def shared(self, dtype: DType, size: int) -> Buffer:
+        self._shared.append(Buffer(dtype, size))
+        return self._shared[-1]
+
+    def barrier(self, covers_global: bool = False) -> None:
+        """Every work item of the group must reach this, or none."""
+        self._add(Barrier(covers_global))
 
     @contextlib.contextmanager
     def loop(

@@ -48,7 +48,8 @@ class _Printer:
         self._scopes = [_Scope()]
         self._counts: Counter[str] = Counter()
         self._buffers: dict[Buffer, str] = {}
-        self._private: set[Buffer] = set()
+        self._spaces: dict[Buffer, str] = {}
+        self._aliases: set[Buffer] = set()
         self._written: set[Buffer] = set()
         self._sizes: dict[Atom, str] = {}
         self._changing: list[tuple[_Scope, Value]] = []
@@ -56,9 +57,14 @@ class _Printer:
 
     def print(self, kernel: k.Kernel, is_padded: bool) -> Printed:
         self._written = set(_stored_to(kernel.body))
-        item = Index("item", kernel.items, is_axis=False)
-        self._line(f"const {self._int} {self._bind(item)} = get_global_id(0);")
-        if is_padded:
+        for buffer in kernel.shared:
+            self._declare(buffer, "local ", "shared")
+        item = Index("item", kernel.items // (kernel.group_size or 1), is_axis=False)
+        source = "get_global_id" if kernel.thread is None else "get_group_id"
+        self._line(f"const {self._int} {self._bind(item)} = {source}(0);")
+        if kernel.thread is not None:
+            self._line(f"const {self._int} {self._bind(kernel.thread)} = get_local_id(0);")
+        elif is_padded:
             self._line(f"if ({self._size(item)} >= {self._size(kernel.items)}) return;")
         positions = unravel(item, [index.extent for index in kernel.grid])
         self._block([*map(k.Let, kernel.grid, positions), *kernel.body])
@@ -67,7 +73,9 @@ class _Printer:
             for b, n in self._buffers.items()
         ] + [f"const {self._int} {name}" for name in self._sizes.values()]
         body = "".join(f"  {line}\n" for line in self._scopes[0].lines)
-        text = "(\n    " + ",\n    ".join(parameters) + f")\n{{\n{body}}}\n"
+        size = kernel.group_size
+        required = f"\n__attribute__((reqd_work_group_size({size}, 1, 1)))" if size else ""
+        text = "(\n    " + ",\n    ".join(parameters) + f"){required}\n{{\n{body}}}\n"
         written = frozenset(self._written & self._buffers.keys())
         return Printed(
             text, tuple(self._buffers), written, tuple(map(integers.as_poly, self._sizes))
@@ -111,14 +119,25 @@ class _Printer:
                     self._line(f"{self._value(s.variable)} = {text};")
             case k.Store():
                 value, place = self._spread(s.value, s.lanes), self._place(s.buffer, s.address)
-                self._line(self._speller.store(s.buffer.dtype, s.lanes, *place, value))
+                aligned = self._is_aligned(s.buffer, s.address, s.lanes)
+                self._line(self._speller.store(s.buffer.dtype, s.lanes, *place, value, aligned))
             case k.Private():
-                name = self._scopes[-1].names[s.buffer] = self._name("local")
-                self._private.add(s.buffer)
-                cells = f"{stored_type(s.buffer.dtype)} {name}[{s.buffer.size}]"
-                self._line(f"{cells} __attribute__((aligned(64)));")
+                self._declare(s.buffer, "", "local")
             case k.Pointer():
                 self._pointer(s)
+            case k.Barrier():
+                also = " | CLK_GLOBAL_MEM_FENCE" if s.covers_global else ""
+                self._line(f"barrier(CLK_LOCAL_MEM_FENCE{also});")
+
+    def _declare(self, buffer: Buffer, space: str, hint: str) -> None:
+        name = self._scopes[-1].names[buffer] = self._name(hint)
+        self._spaces[buffer] = space
+        cells = f"{space}{stored_type(buffer.dtype)} {name}[{buffer.size}]"
+        self._line(f"{cells} __attribute__((aligned(64)));")
+
+    def _is_aligned(self, buffer: Buffer, address: Size, lanes: int) -> bool:
+        factors = integers.terms_of(address).values()
+        return buffer not in self._aliases and all(factor % lanes == 0 for factor in factors)
 
     def _pointer(self, s: k.Pointer) -> None:
         space, array, offset = self._place(s.buffer, s.offset)
@@ -126,8 +145,8 @@ class _Printer:
         if s.conditions:
             assert s.fallback is not None
             text = f"{self._condition(s.conditions)} ? {text} : {self._place(s.fallback, 0)[1]}"
-        if s.buffer in self._private:
-            self._private.add(s.alias)
+        self._spaces[s.alias] = space
+        self._aliases.add(s.alias)
         name = self._scopes[-1].names[s.alias] = self._name("row")
         self._line(f"const {space}{stored_type(s.alias.dtype)}* {name} = {text};")
 
@@ -166,7 +185,8 @@ class _Printer:
         match value:
             case v.Load():
                 place = self._place(value.buffer, value.address)
-                return self._speller.load(value.dtype, value.lanes, *place)
+                aligned = self._is_aligned(value.buffer, value.address, value.lanes)
+                return self._speller.load(value.dtype, value.lanes, *place, aligned)
             case v.Call():
                 return self._speller.call(
                     value, [self._spread(p, value.lanes) for p in value.parts]
@@ -210,7 +230,7 @@ class _Printer:
         if name is None:
             role = "out" if buffer in self._written else "weights" if buffer.contents else "in"
             name = self._buffers[buffer] = self._name(role)
-        return "" if buffer in self._private else "global ", name, self._size(address)
+        return self._spaces.get(buffer, "global "), name, self._size(address)
 
     def _size(self, size: Size) -> str:
         return integers.spell(size, self._atom)

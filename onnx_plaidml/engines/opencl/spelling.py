@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
-from onnx_plaidml.engines.opencl.values import Call, Literal
+from onnx_plaidml.engines.opencl.values import HALF, Call, Literal
 from onnx_plaidml.tile import Function as F
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -28,7 +28,7 @@ _BUILT_IN_NAMES = {F.ABS: "fabs", F.REM: "fmod"}
 
 def stored_type(dtype: DType) -> str:
     """The type of a cell in memory. Types that Tile only moves are unsigned integers."""
-    if dtype in (FLOAT16, FLOAT32, FLOAT64):
+    if dtype in (HALF, FLOAT16, FLOAT32, FLOAT64):
         return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return ("" if issubclass(dtype.type, np.signedinteger) else "u") + _INTEGERS[dtype.itemsize]
 
@@ -40,6 +40,8 @@ def value_type(dtype: DType, lanes: int = 1) -> str:
 
 def number(literal: Literal) -> str:
     dtype = dtypes.widened(literal.dtype)
+    if dtype == HALF:
+        return f"((half){number(Literal(FLOAT16, literal.number.tobytes()))})"
     if dtypes.is_float(dtype):
         real = dtype.type(literal.number)
         if math.isfinite(real):
@@ -83,12 +85,19 @@ class Speller:
         body = "return a >= 0 ? a / b : -((b - 1 - a) / b);"
         return self._define(name, index_type, f"{index_type} a, {index_type} b", body)
 
-    def load(self, dtype: DType, lanes: int, space: str, array: str, address: str) -> str:
+    def load(
+        self, dtype: DType, lanes: int, space: str, array: str, address: str, aligned: bool = False
+    ) -> str:
+        """A GPU moves a vector in one instruction only if it is known to be `aligned`."""
+        aligned = aligned and lanes > 1 and not self._is_cpu
         if dtype == FLOAT16:
-            return f"{_with_lanes('vload_half', lanes)}(0, {array} + ({address}))"
+            function = _with_lanes("vloada_half" if aligned else "vload_half", lanes)
+            return f"{function}(0, {array} + ({address}))"
         cells = f"{array}[{address}]"
         if lanes > 1 and self._is_cpu:
             cells = f"*(const {space}{self._unaligned(dtype, lanes)}*)&{cells}"
+        elif aligned:
+            cells = f"*(const {space}{stored_type(dtype)}{lanes}*)&{cells}"
         elif lanes > 1:
             cells = f"vload{lanes}(0, &{cells})"
         if dtype == BFLOAT16:
@@ -96,10 +105,19 @@ class Speller:
         return f"({self._convert(cells, 'int', lanes)} != 0)" if dtype == BOOL else cells
 
     def store(
-        self, dtype: DType, lanes: int, space: str, array: str, address: str, value: str
+        self,
+        dtype: DType,
+        lanes: int,
+        space: str,
+        array: str,
+        address: str,
+        value: str,
+        aligned: bool = False,
     ) -> str:
+        aligned = aligned and lanes > 1 and not self._is_cpu
         if dtype == FLOAT16:
-            return f"{_with_lanes('vstore_half', lanes)}_rte({value}, 0, {array} + ({address}));"
+            function = _with_lanes("vstorea_half" if aligned else "vstore_half", lanes)
+            return f"{function}_rte({value}, 0, {array} + ({address}));"
         if dtype == BFLOAT16:
             value = self._convert(f"{self._bfloat_bits(lanes)}({value}) >> 16", "ushort", lanes)
         elif dtype == BOOL:
@@ -108,6 +126,8 @@ class Speller:
             return f"{array}[{address}] = {value};"
         if self._is_cpu:
             return f"*({space}{self._unaligned(dtype, lanes)}*)&{array}[{address}] = {value};"
+        if aligned:
+            return f"*({space}{stored_type(dtype)}{lanes}*)&{array}[{address}] = {value};"
         return f"vstore{lanes}({value}, 0, &{array}[{address}]);"
 
     def vector(self, dtype: DType, items: Sequence[str]) -> str:
@@ -141,6 +161,8 @@ class Speller:
         return f"{_BUILT_IN_NAMES.get(function, function.value)}({', '.join(texts)})"
 
     def _cast(self, text: str, source: DType, target: DType, lanes: int) -> str:
+        if HALF in (source, target):
+            self.definitions["half"] = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
         if target == BOOL:
             zero = f"({value_type(source, lanes)})(0)"
             return self._mask(f"{text} != {zero}", source, BOOL, lanes)

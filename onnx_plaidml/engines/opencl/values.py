@@ -22,6 +22,9 @@ from onnx_plaidml.tile.integers import Atom, Bounds, as_poly, indexes_in
 Conditions: TypeAlias = tuple[Size, ...]
 """Holds when none of these is negative."""
 
+HALF: DType = np.dtype([("half", np.float16)])
+"""float16 that is also computed in 16 bits. Only devices with `cl_khr_fp16` have it."""
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
