@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import BOOL, FLOAT64, INT64, DType
 from onnx_plaidml.graph.tensors import dtype_of
@@ -67,9 +69,9 @@ def attention(
         visible.append(keys - queries <= (0 if is_causal else right_window_size))
     if visible:
         masked = tile.where(functools.reduce(Tensor.__and__, visible), masked, -math.inf)
-    weights = _softmax_or_zeros(widen(tile.cast(masked, _precision(softmax_precision, q))))
-    y = tile.cast(_mixed(tile.cast(weights, scores.dtype), v), q.dtype)
-    shown = (scores, capped, masked, weights)[qk_matmul_output_mode]
+    weights, share = _softmax_factors(widen(tile.cast(masked, _precision(softmax_precision, q))))
+    y = tile.cast(_mixed(weights, v) * share, q.dtype)
+    shown = (scores, capped, masked, weights * share)[qk_matmul_output_mode]
     return _packed(y) if packed else y, k, v, tile.cast(shown, q.dtype)
 
 
@@ -231,12 +233,12 @@ def _with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor
     return scores + mask, [~tile.equal(mask, -math.inf)]
 
 
-def _softmax_or_zeros(scores: Tensor) -> Tensor:
-    """Softmax over the keys, with zeros for a query that sees none."""
-    top = max_along(scores, [3])
-    blind = tile.equal(top, -math.inf)
-    weights = tile.exp(scores - tile.where(blind, 0, top))
-    return weights * tile.where(blind, 0, 1 / sum_along(weights, [3]))
+def _softmax_factors(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """A factor per key and one per query, whose product is the softmax, or 0 if no key is seen."""
+    top = tile.maximum(max_along(scores, [3]), float(np.finfo(scores.dtype).min))
+    weights = tile.exp(scores - top)
+    # The top score alone adds 1 to the sum, unless it is -inf.
+    return weights, 1 / tile.maximum(sum_along(weights, [3]), 1)
 
 
 def _precision(softmax_precision: int | None, q: Tensor) -> DType:

@@ -178,7 +178,8 @@ def _quantized(x: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int
     if zero_point is not None:
         x = x + tile.cast(decoded(zero_point), x.dtype)
     if not is_narrow_float(dtype):
-        x = tile.clamp(x, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
+        low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
+        x = tile.where(x > low, tile.minimum(x, high), low)  # NaN too is low, as in onnxruntime
     return convert(x, dtype, saturate)
 
 

@@ -36,8 +36,8 @@ def rnn(
     layer = _Layer(1, x, w, r, bias, lengths, direction, hidden_size, layout)
     (f,) = layer.activations(["Tanh"], activations, activation_alpha, activation_beta)
 
-    def advance(inputs: Tensor, h: Tensor) -> list[Tensor]:
-        return [f(_clipped(inputs + _product(h, layer.r), clip))]
+    def advance(from_x: list[Tensor], h: Tensor) -> list[Tensor]:
+        return [f(_clipped(from_x[0] + _product(h, layer.r), clip))]
 
     return layer.run(advance, layer.input_bias + layer.recurrent_bias, initial_h)
 
@@ -68,8 +68,8 @@ def gru(
     new_weights = tile.narrow(layer.r, 1, 2 * layer.hidden, layer.hidden)
     update_bias, reset_bias, new_bias = layer.gates(layer.recurrent_bias, 3)
 
-    def advance(inputs: Tensor, h: Tensor) -> list[Tensor]:
-        from_x, product = layer.gates(inputs, 3), _product(h, gate_weights)
+    def advance(from_x: list[Tensor], h: Tensor) -> list[Tensor]:
+        product = _product(h, gate_weights)
         update, reset = (
             f(_clipped(a + b, clip))
             for a, b in zip(from_x[:2], layer.gates(product, 2), strict=True)
@@ -112,8 +112,8 @@ def lstm(
     f, g, squash = layer.activations(defaults, activations, activation_alpha, activation_beta)
     peeks = [] if peepholes is None else layer.gates(layer.per_unit("P", peepholes, 3), 3)
 
-    def advance(inputs: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        sums = layer.gates(inputs + _product(h, layer.r), 4)
+    def advance(from_x: list[Tensor], h: Tensor, c: Tensor) -> list[Tensor]:
+        sums = [a + b for a, b in zip(from_x, layer.gates(_product(h, layer.r), 4), strict=True)]
 
         def gate(number: int, cell: Tensor) -> Tensor:
             return f(_clipped(sums[number] + peeks[number] * cell if peeks else sums[number], clip))
@@ -149,7 +149,7 @@ class _Layer:
         self._backward, self._batch_first, self._dtype = _BACKWARD[direction], layout, x.dtype
         self._x = widen(self._as_laid_out(x))
         self._steps, self._batch, features = self._x.shape
-        self._directions = len(self._backward)
+        self._directions, self._gate_count = len(self._backward), gate_count
         self.hidden = r.shape[2] if hidden_size is None else hidden_size
         units = gate_count * self.hidden
         require_shape("W", w, (self._directions, units, features))
@@ -167,7 +167,7 @@ class _Layer:
         return tile.reshape(widen(x), (self._directions, 1, x.shape[1]))
 
     def gates(self, x: Tensor, count: int) -> list[Tensor]:
-        return [tile.narrow(x, 2, n * self.hidden, self.hidden) for n in range(count)]
+        return [self._gate(x, n) for n in range(count)]
 
     def activations(
         self, defaults: list[str], names: Sequence[str], *parameters: Sequence[float]
@@ -185,7 +185,7 @@ class _Layer:
     def run(
         self, advance: Callable[..., list[Tensor]], bias: Tensor, *initial: Tensor | None
     ) -> list[Tensor]:
-        """Y and the last states, from `states = advance(inputs @ W + bias, *states)`."""
+        """Y and the last states, from `states = advance(gates of X W + bias, *states)`."""
         t, n, k = tile.indexes("x", self._x.shape)
         d, u = Index("d", self._directions), Index("u", self._w.shape[1])
         inputs = self._in_turn(
@@ -195,9 +195,9 @@ class _Layer:
         live_in_turn = None if live is None else self._in_turn(live)
 
         def step(number: Tensor, state: Tensor) -> Tensor:
-            after = tile.concat(
-                advance(tile.take(inputs, number, 0), *self.gates(state, len(initial))), 2
-            )
+            # Each gate looks the step up for itself, so that there is no shared row to store.
+            from_x = [self._gate(tile.take(inputs, number, 0), n) for n in range(self._gate_count)]
+            after = tile.concat(advance(from_x, *self.gates(state, len(initial))), 2)
             if live_in_turn is None:
                 return after
             return tile.where(tile.take(live_in_turn, number, 0), after, state)
@@ -211,6 +211,9 @@ class _Layer:
         y = tile.move_axis(y, 2, 0) if self._batch_first else y
         results = y, *map(self._as_laid_out, self.gates(last, len(initial)))
         return [tile.cast(result, self._dtype) for result in results]
+
+    def _gate(self, x: Tensor, number: int) -> Tensor:
+        return tile.narrow(x, 2, number * self.hidden, self.hidden)
 
     def _as_laid_out(self, x: Tensor) -> Tensor:
         """Between the node's layout and ours, either way."""

@@ -43,9 +43,9 @@ def test_each_granularity_matches_onnxruntime(seed):
 
 
 def test_ties_round_to_even_before_the_zero_point_and_extremes_saturate(engine):
-    x = np.float32([1, 3, 5, -1, 1e30, -1e30, np.inf, -np.inf])
+    x = np.float32([1, 3, 5, -1, 1e30, -1e30, np.inf, -np.inf, np.nan])
     (y,) = run_node("QuantizeLinear", [x, np.float32(2), np.int8(1)], 13, engine=engine)
-    assert_close(y, np.int8([1, 3, 3, 1, 127, -128, 127, -128]))
+    assert_close(y, np.int8([1, 3, 3, 1, 127, -128, 127, -128, -128]))
 
 
 def test_the_scale_or_the_attribute_sets_the_precision():

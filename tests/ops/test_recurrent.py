@@ -43,10 +43,8 @@ def test_matches_onnxruntime(kind, seed):
         names = rng.choice(list(PARAMETERS), ACTIVATIONS[kind] * len(inputs[1])).tolist()
         options["activations"] = names
         for needs, key in enumerate(["activation_alpha", "activation_beta"], 1):
-            # For RNN alone, onnxruntime gives each activation one, needed or not.
             if any(PARAMETERS[name] >= needs for name in names):
-                options[key] = rng.uniform(0.2, 0.7, 1 if kind == "RNN" else 6).tolist()
-                options[key] *= 2 if kind == "RNN" else 1
+                options[key] = rng.uniform(0.2, 0.7, 6).tolist()
     assert_like_oracle(kind, inputs, [7, 14, 22][seed // 3 % 3], share=1e-4, **options)
 
 
