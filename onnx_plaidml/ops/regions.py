@@ -4,8 +4,6 @@ The work for a bin depends on its box. So the boxes are measured first, and ever
 many samples as the largest one needs, of which it uses its own number.
 """
 
-import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,20 +20,32 @@ from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC
 
 @dataclass(frozen=True)
 class _Bins:
-    """The bins of all boxes along one axis of the image, as [box, bin, sample] tables."""
+    """The bins of all boxes along one axis of the image."""
 
     size: Size
     starts: Tensor
+    """[box, bin, 1]"""
     width: Tensor
+    """[box, 1, 1]"""
 
-    def samples(self, counts: Tensor, slots: Size) -> tuple[Tensor, Tensor]:
-        """Coordinates, `counts` to a bin, and which of the `slots` hold one of their own."""
-        numbers = tile.iota(slots, self.width.dtype)
-        # A bin may reach far outside the image. One sample from before it stands for all.
-        skipped = tile.floor((-1 - self.starts) / self.width * counts) - 1
-        numbers += tile.where((skipped > 0) & (counts > slots), skipped, 0)
-        used, numbers = numbers < counts, tile.minimum(numbers, counts - 1)
-        return self.starts + (numbers + 0.5) * self.width / counts, used
+    def taps(self, sampling_ratio: int, slots: Size, is_mean: bool) -> tuple[Tensor, Tensor]:
+        """As [box, bin, tap] tables, the two cells around each sample and their weights."""
+        dtype, taps = self.width.dtype, tile.iota(2 * slots, INT32)
+        numbers, sides = tile.cast(taps >> 1, dtype), tile.cast(taps & 1, dtype)
+        if sampling_ratio > 0:
+            counts = tile.scalar(sampling_ratio, dtype)
+        else:
+            counts = tile.ceil(self.width)
+            # A bin may reach far outside the image. One sample from before it stands for all.
+            skipped = tile.floor((-1 - self.starts) / self.width * counts) - 1
+            numbers += tile.where((skipped > 0) & (counts > slots), skipped, 0)
+        at = self.starts + (tile.minimum(numbers, counts - 1) + 0.5) * self.width / counts
+        # A spare slot repeats the last sample, which changes a mean but not a maximum.
+        counted = (at >= -1) & (at <= self.size) & (numbers < counts if is_mean else counts > 0)
+        at = tile.clamp(at, 0, self.size - 1)
+        cells = tile.floor(at) + sides
+        weights = resampling.LINEAR.weight(abs(cells - at))
+        return cells, tile.where(counted, weights / counts if is_mean else weights, 0)
 
 
 def _aligned_bins(
@@ -94,26 +104,13 @@ def roi_align(
         fits, f"batch_indices has shape {tile.describe(images.shape)}; expected one for each box"
     )
     images = _checked_images(x, images)
-    taps, masks, counts = [], [], []
-    for bins, room in zip(axes, slots or (sampling_ratio,) * 2, strict=True):
-        counts.append(tile.ceil(bins.width) if slots else tile.scalar(sampling_ratio, x.dtype))
-        at, used = bins.samples(counts[-1], room)
-        near = (at >= -1) & (at <= bins.size) & (counts[-1] > 0)
-        masks.append(near & used if mode == "avg" else near)
-        taps.append(resampling.taps_around(tile.clamp(at, 0, bins.size - 1), resampling.LINEAR))
-    corners = [
-        _read(x, images, rows, columns) * (_across(0, upper) * _across(1, left))
-        for (rows, upper), (columns, left) in itertools.product(*taps)
-    ]
-    # ONNX's own cases take the largest weighted corner, not the largest interpolated value.
-    values = (
-        resampling.add_up(corners) if mode == "avg" else functools.reduce(tile.maximum, corners)
+    (rows, down), (columns, across) = (
+        bins.taps(sampling_ratio, room, mode == "avg")
+        for bins, room in zip(axes, slots or (sampling_ratio,) * 2, strict=True)
     )
-    values = tile.where(_across(0, masks[0]) & _across(1, masks[1]), values, 0)
-    if mode == "max":
-        return _pooled(Aggregate.MAX, values)
-    total = counts[0] * counts[1]
-    return _pooled(Aggregate.SUM, values) / tile.along(tile.where(total > 1, total, 1), 0, 4)
+    # ONNX's own cases take the largest weighted cell, not the largest interpolated sample.
+    terms = _read(x, images, rows, columns) * _across(0, down) * _across(1, across)
+    return _pooled(Aggregate.SUM if mode == "avg" else Aggregate.MAX, terms)
 
 
 @operator("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE)

@@ -11,7 +11,7 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import INT32, DType
 from onnx_plaidml.ops.checks import require
 from onnx_plaidml.ops.precision import as_real
-from onnx_plaidml.tile import Aggregate, Index, Size, Tensor
+from onnx_plaidml.tile import Aggregate, Size, Tensor
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,5 @@ def antialiased(
         weights = tile.where(is_inside(taps, size), weights, 0)
     weights = weights / tile.reduce(Aggregate.SUM, weights, [1])
     windows = tile.take(x, cells_at(taps, size), axis)
-    cell = tile.indexes("i", (*x.shape[:axis], at.shape[0], *x.shape[axis + 1 :]))
-    k = Index("k", taps.shape[1])
-    window = windows[*cell[: axis + 1], k, *cell[axis + 1 :]]
-    return tile.sum_over(cell, window * weights[cell[axis], k])
+    weights = tile.reshape(weights, (*weights.shape, *[1] * (x.rank - axis - 1)))
+    return tile.reduce(Aggregate.SUM, windows * weights, [axis + 1], keep_axes=False)
