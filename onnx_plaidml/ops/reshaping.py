@@ -18,15 +18,16 @@ def identity(x: Tensor) -> Tensor:
 def reshape(x: Tensor, shape: Shape, *, allowzero: int = 0) -> Tensor:
     complaint = f"cannot reshape {tile.describe(x.shape)} to {tile.describe(shape)}"
     require(all(size >= -1 for size in shape), complaint)
-    target = list(shape)
-    for axis, size in enumerate(shape):
-        if not allowzero and not size:
-            require(axis < x.rank, f"{complaint}: there is no axis {axis} for the 0 to copy")
-            target[axis] = x.shape[axis]
+    copied = {axis for axis, size in enumerate(shape) if not allowzero and not size}
+    last = max(copied, default=-1)
+    require(last < x.rank, f"{complaint}: there is no axis {last} for the 0 to copy")
+    target = [x.shape[axis] if axis in copied else size for axis, size in enumerate(shape)]
     if open_axes := [axis for axis, size in enumerate(target) if size < 0]:
-        given = [size for size in target if size >= 0]
+        # Leaving the copied axes out gives the -1 a value even when one of them is empty.
+        source = tuple(size for axis, size in enumerate(x.shape) if axis not in copied)
+        given = [size for axis, size in enumerate(shape) if axis not in copied and size >= 0]
         require(len(open_axes) == 1 and all(given), f"{complaint}: the -1 is ambiguous")
-        target[open_axes[0]] = _remaining(x.shape, given)
+        target[open_axes[0]] = _remaining(source, given)
         require(tile.same(tile.product(target), x.size), complaint)
     return tile.reshape(x, target)
 

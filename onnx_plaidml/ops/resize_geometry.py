@@ -71,6 +71,7 @@ class Stretch:
 
 
 def by_scale(size: Size, scale: float) -> Stretch:
+    """As in ONNX's shape inference, and unlike its text, a crop does not shorten the result."""
     require(0 < scale < math.inf, f"a scale is {scale}; expected a positive number")
     simple = Fraction(scale).limit_denominator(1000)
     length = confirmed(

@@ -63,7 +63,12 @@ def test_allowzero_makes_an_empty_axis(engine):
         run_node("Reshape", inputs, 14, engine=engine)
 
 
-def test_minus_one_stays_fixed_when_two_formulas_are_one_size():
+def test_minus_one_beside_a_copied_empty_axis():
+    (y,) = run_node("Reshape", [random(0, 3, 4), ints(0, -1, 2)], 13)
+    assert y.shape == (0, 6, 2)
+
+
+def test_minus_one_when_two_sizes_are_equal_only_at_times():
     model = parse(
         """g (float[N, 12] x, float[M] other) => (int64[1] y) {
             s = Shape(other) n = Sub(s, one) t = Concat<axis = 0>(n, rest) r = Reshape(x, t)
