@@ -12,13 +12,21 @@ import numpy as np
 import onnx
 import pytest
 
+from onnx_plaidml import UnsupportedError
 from onnx_plaidml.plan import Runtime
 from tests.conformance import suite
 from tests.conformance.suite import DEVICES
 
 MANIFEST = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text("utf-8"))
+
+
+def release(version):
+    return tuple(map(int, version.split(".")[:2]))
+
+
 # Another release may have changed a case, so that it passes.
-SAME_SUITE = onnx.__version__.startswith(MANIFEST["onnx"] + ".")
+SAME_SUITE = release(onnx.__version__) == release(MANIFEST["onnx"])
+NEWER_SUITE = release(onnx.__version__) > release(MANIFEST["onnx"])
 
 
 def all_cases(config):
@@ -32,6 +40,7 @@ def failure_reasons(engine, cases):
         name: entry["reason"]
         for entry in MANIFEST["failure"]
         if engine in entry.get("engines", DEVICES)
+        if "before" not in entry or release(onnx.__version__) < release(entry["before"])
         for pattern in entry["cases"]
         for name in fnmatch.filter(names, pattern)
     }
@@ -60,6 +69,11 @@ def pytest_generate_tests(metafunc):
             marks = [] if case.name in default else [pytest.mark.slow]
             if case.name in failures:
                 marks.append(pytest.mark.xfail(reason=failures[case.name], strict=SAME_SUITE))
+            elif NEWER_SUITE:
+                reason = "the case needs an operator or a version that is newer than this package"
+                marks.append(
+                    pytest.mark.xfail(reason=reason, raises=UnsupportedError, strict=False)
+                )
             name = f"{engine}-{case.kind}-{case.name}"
             parameters.append(pytest.param(engine, case, id=name, marks=marks))
     metafunc.parametrize("engine_name, case", parameters)
