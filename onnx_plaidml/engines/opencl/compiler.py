@@ -58,7 +58,8 @@ def generate(program: Program, target: Target) -> Module:
     inputs = [Place.new(tensor) for tensor in program.inputs]
     outputs = [Place.new(tensor, is_output=True) for tensor in program.outputs]
     writer = _SourceWriter(target)
-    steps = writer.add(schedule(stages_for(program, inputs, outputs), target))
+    stages = stages_for(program, inputs, outputs)
+    steps = writer.add(schedule(stages, [place.buffer for place in outputs], target))
     shapes = [tensor.shape for tensor in program.outputs]
     results = [(place.buffer, shape) for place, shape in zip(outputs, shapes, strict=True)]
     return Module(writer.source(), steps, [place.buffer for place in inputs], results)
@@ -89,9 +90,10 @@ class _SourceWriter:
 
     def _launch(self, kernel: Kernel) -> Launch:
         is_padded = self._target.group_size > 1
-        printed = print_kernel(kernel, self._speller, "int", is_padded)
-        is_long = any(buffer.size > _LARGEST_32_BIT_BUFFER for buffer in printed.buffers)
-        if is_long:
+        is_long = self._target.is_cpu  # there a narrow index only costs a conversion
+        printed = print_kernel(kernel, self._speller, "long" if is_long else "int", is_padded)
+        if not is_long and any(b.size > _LARGEST_32_BIT_BUFFER for b in printed.buffers):
+            is_long = True
             printed = print_kernel(kernel, self._speller, "long", is_padded)
         if printed.text not in self._names:  # layers of one shape share a kernel
             self._names[printed.text] = f"{kernel.schedule}{len(self._names)}{_suffix(kernel)}"

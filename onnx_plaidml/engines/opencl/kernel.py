@@ -12,6 +12,9 @@ from onnx_plaidml.engines.opencl.values import Buffer, Conditions, Value, Variab
 from onnx_plaidml.tile import Index, Size, product
 from onnx_plaidml.tile.algebra import recombined
 
+SCRATCH_BYTES = 256 * 1024
+"""The most private memory for a CPU work item. It is on the stack, which may be 512 KiB."""
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -82,7 +85,17 @@ class Barrier:
     """Whether to see what it wrote to device memory too."""
 
 
-Statement: TypeAlias = Loop | Branch | Break | Let | Assign | Store | Private | Pointer | Barrier
+@dataclass(frozen=True)
+class Prefetch:
+    """Hint that a cell will be read. The address may be out of range."""
+
+    buffer: Buffer
+    address: Size
+
+
+Statement: TypeAlias = (
+    Loop | Branch | Break | Let | Assign | Store | Private | Pointer | Barrier | Prefetch
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +130,7 @@ class KernelBuilder:
         self._serial = 0
         self._thread: Index | None = None
         self._shared: list[Buffer] = []
+        self._serial_loops: contextlib.ExitStack | None = None
         self.multiplications: Size = 0
 
     def finish(self, schedule: str, origins: tuple[Any, ...]) -> Kernel:
@@ -131,6 +145,8 @@ class KernelBuilder:
         """A position that each work item has one of."""
         if extent == 1:
             return 0
+        if self._serial_loops is not None:
+            return self._serial_loops.enter_context(self.loop(name, extent))
         self.grid.append(self.index(name, extent))
         return self.grid[-1]
 
@@ -146,6 +162,17 @@ class KernelBuilder:
     def barrier(self, covers_global: bool = False) -> None:
         """Every work item of the group must reach this, or none."""
         self._add(Barrier(covers_global))
+
+    @property
+    def is_serial(self) -> bool:
+        return self._serial_loops is not None
+
+    @contextlib.contextmanager
+    def serially(self) -> Iterator[None]:
+        """Run a whole schedule inside this work item: what it makes parallel becomes loops."""
+        with contextlib.ExitStack() as self._serial_loops:
+            yield
+        self._serial_loops = None
 
     @contextlib.contextmanager
     def loop(
@@ -200,6 +227,9 @@ class KernelBuilder:
 
     def store(self, buffer: Buffer, address: Size, value: Value, lanes: int | None = None) -> None:
         self._add(Store(buffer, recombined(address), value, lanes or value.lanes))
+
+    def prefetch(self, buffer: Buffer, address: Size) -> None:
+        self._add(Prefetch(buffer, address))
 
     def private(self, dtype: DType, size: int) -> Buffer:
         buffer = Buffer(dtype, size)

@@ -84,7 +84,7 @@ class _Printer:
     def _block(self, statements: Sequence[k.Statement]) -> None:
         for statement in statements:
             self._statement(statement)
-            if not isinstance(statement, k.Let | k.Pointer):
+            if not isinstance(statement, k.Let | k.Pointer | k.Prefetch):
                 self._forget_changing()
 
     def _statement(self, s: k.Statement) -> None:
@@ -125,6 +125,8 @@ class _Printer:
                 self._declare(s.buffer, "", "local")
             case k.Pointer():
                 self._pointer(s)
+            case k.Prefetch():
+                self._line(self._speller.prefetch(*self._place(s.buffer, s.address)[1:]))
             case k.Barrier():
                 also = " | CLK_GLOBAL_MEM_FENCE" if s.covers_global else ""
                 self._line(f"barrier(CLK_LOCAL_MEM_FENCE{also});")
@@ -147,6 +149,8 @@ class _Printer:
             text = f"{self._condition(s.conditions)} ? {text} : {self._place(s.fallback, 0)[1]}"
         self._spaces[s.alias] = space
         self._aliases.add(s.alias)
+        if s.buffer in self._written:
+            self._written.add(s.alias)
         name = self._scopes[-1].names[s.alias] = self._name("row")
         self._line(f"const {space}{stored_type(s.alias.dtype)}* {name} = {text};")
 

@@ -130,6 +130,15 @@ class Speller:
             return f"*({space}{stored_type(dtype)}{lanes}*)&{array}[{address}] = {value};"
         return f"vstore{lanes}({value}, 0, &{array}[{address}]);"
 
+    def prefetch(self, array: str, address: str) -> str:
+        # OpenCL's own prefetch does nothing on PoCL.
+        self.definitions["PREFETCH"] = (
+            "#if defined(__x86_64__) || defined(__aarch64__)\n"
+            "#define PREFETCH(p) __builtin_prefetch((const void*)(size_t)(p), 0, 2)\n"
+            "#else\n#define PREFETCH(p)\n#endif"
+        )
+        return f"PREFETCH({array} + ({address}));"
+
     def vector(self, dtype: DType, items: Sequence[str]) -> str:
         sign = "-" if dtype == BOOL else ""
         return f"{sign}({value_type(dtype, len(items))})({', '.join(items)})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -61,10 +61,39 @@ class Stage:
         return (self.value, *(self.reduction.factors if self.reduction else ()))
 
     @property
+    def loads(self) -> list[v.Load]:
+        return [value for value in v.subvalues(*self.values) if isinstance(value, v.Load)]
+
+    @property
+    def tables(self) -> set[Buffer]:
+        """The buffers that positions are looked up in."""
+        sizes = [
+            self.address,
+            *(size for value in v.subvalues(*self.values) for size in value.sizes),
+        ]
+        values = v.subvalues(*(atom.value for size in sizes for atom in v.lookups_in(size)))
+        return {value.buffer for value in values if isinstance(value, v.Load)}
+
+    @property
+    def buffers_read(self) -> set[Buffer]:
+        return {load.buffer for load in self.loads} | self.tables
+
+    @property
     def multiplications(self) -> Size:
         if not self.reduction or len(self.reduction.factors) < 2:
             return 0
         return integers.product(axis.extent for axis in (*self.axes, *self.reduction.axes))
+
+    def with_values(self, change: Callable[[Value], Value]) -> Self:
+        reduction = self.reduction and dataclasses.replace(
+            self.reduction, factors=tuple(map(change, self.reduction.factors))
+        )
+        return dataclasses.replace(self, value=change(self.value), reduction=reduction)
+
+    def finishing_at(self, positions: Mapping[Index, Size]) -> Self:
+        """Like `at`, for a schedule that has the reduction's result already."""
+        finishing = dataclasses.replace(self, reduction=None).at(positions)
+        return dataclasses.replace(finishing, reduction=self.reduction)
 
     def at(self, positions: Mapping[Index, Size]) -> Self:
         """The stage with indexes replaced, less the axes that are thereby fixed."""
@@ -115,3 +144,11 @@ class Repeat:
 
 
 Step: TypeAlias = Stage | OrderedStage | Ranking | Repeat
+
+
+def stages_in(steps: Sequence[Step]) -> Iterator[Stage]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from stages_in(step.body)
+        else:
+            yield step if isinstance(step, Stage) else step.stage

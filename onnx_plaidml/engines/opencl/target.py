@@ -20,6 +20,8 @@ class Target:
     """Work items in a work-group."""
     cache_bytes: int = 512 * 1024
     """The cache that one core has to itself."""
+    winograd: bool = True
+    """Whether 3x3 convolutions may use Winograd's transform."""
 
     def lanes(self, dtype: DType, extent: Size | None = None) -> int:
         """The vector width for a type, narrowed to fit an axis of `extent` if that is fixed."""

@@ -258,6 +258,8 @@ def substitute(value: Value, positions: Mapping[Index, Size]) -> Value:
 
 
 def replace(value: Value, replacements: Mapping[Value, Value]) -> Value:
+    """Replace parts of an expression. Looked-up positions stay as they are."""
+
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
         if value in replacements:
             return replacements[value]

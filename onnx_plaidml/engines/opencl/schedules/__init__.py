@@ -1,32 +1,68 @@
 """Schedules give a stage its loops. Each module is one schedule, or parts that several share."""
 
+import collections
+from collections.abc import Collection, Iterator, Sequence
+
+from onnx_plaidml.engines.opencl.elementary import inline_functions
 from onnx_plaidml.engines.opencl.kernel import Kernel
-from onnx_plaidml.engines.opencl.schedules import cells, ordered, product, ranking
-from onnx_plaidml.engines.opencl.stages import OrderedStage, Ranking, Repeat, Stage, Step
+from onnx_plaidml.engines.opencl.schedules import cells, ordered, product, ranking, strips, winograd
+from onnx_plaidml.engines.opencl.schedules.row_groups import RowGroup, group_rows
+from onnx_plaidml.engines.opencl.stages import OrderedStage, Ranking, Repeat, Stage, Step, stages_in
 from onnx_plaidml.engines.opencl.target import Target
+from onnx_plaidml.engines.opencl.values import Buffer
 
 
-def schedule(steps: list[Step], target: Target) -> list[Kernel | Repeat]:
+def schedule(
+    steps: Sequence[Step], outputs: Collection[Buffer], target: Target
+) -> list[Kernel | Repeat]:
     """The kernels for all the steps, in order."""
-    scheduled: list[Kernel | Repeat] = []
-    waiting: list[Step | Kernel] = list(reversed(steps))
-    while waiting:
-        match step := waiting.pop():
+    uses = collections.Counter(outputs)
+    for stage in stages_in(steps):
+        uses.update({stage.buffer, *stage.buffers_read})
+    return _Scheduler(uses, target).schedule(steps)
+
+
+class _Scheduler:
+    def __init__(self, uses: collections.Counter[Buffer], target: Target) -> None:
+        self._uses, self._target = uses, target
+
+    def schedule(self, steps: Sequence[Step]) -> list[Kernel | Repeat]:
+        grouped: Sequence[Step | RowGroup] = steps
+        if self._target.is_cpu:
+            steps = [s.with_values(inline_functions) if isinstance(s, Stage) else s for s in steps]
+            grouped = group_rows(steps, self._pays)
+        return [kernel for step in grouped for kernel in self._kernels(step)]
+
+    def _pays(self, group: RowGroup) -> bool:
+        return strips.pays(group, self._target)
+
+    def _kernels(self, step: Step | RowGroup | Kernel) -> Iterator[Kernel | Repeat]:
+        target = self._target
+        match step:
             case Kernel():
-                scheduled.append(step)
+                yield step
             case Repeat():
-                scheduled.append(Repeat(step.step, schedule(list(step.body), target)))
+                yield Repeat(step.step, self.schedule(step.body))
             case OrderedStage():
-                scheduled.append(ordered.schedule(step, target))
+                yield ordered.schedule(step, target)
             case Ranking():
-                scheduled.append(ranking.schedule(step, target))
+                yield ranking.schedule(step, target)
+            case RowGroup():
+                inside = collections.Counter(
+                    b for s in step.stages for b in {s.buffer, *s.buffers_read}
+                )
+                shared = {buffer for buffer, count in inside.items() if self._uses[buffer] > count}
+                yield strips.schedule(step, shared, target)
             case Stage():
-                waiting += reversed(_schedule_stage(step, target))
-    return scheduled
+                for part in _schedule_stage(step, target):
+                    yield from self._kernels(part)
 
 
 def _schedule_stage(stage: Stage, target: Target) -> list[Kernel | Stage]:
     """A schedule may leave parts of its work as further stages."""
-    if problem := product.recognise(stage):
-        return product.schedule(problem, target)
-    return [cells.schedule(stage, target)]
+    problem = product.recognise(stage)
+    if problem is None:
+        return [cells.schedule(stage, target)]
+    if target.is_cpu and target.winograd and (convolution := winograd.recognise(problem)):
+        return winograd.schedule(convolution, target)
+    return product.schedule(problem, target)

@@ -18,9 +18,14 @@ from onnx_plaidml.tile.sizes import estimate
 
 
 def schedule(stage: Stage, target: Target) -> Kernel:
-    stage = spreading.merge_axes(stage)
     k = KernelBuilder()
     k.multiplications += stage.multiplications
+    emit(k, stage, target)
+    return k.finish("reduce" if stage.reduction else "map", stage.origins)
+
+
+def emit(k: KernelBuilder, stage: Stage, target: Target) -> None:
+    stage = spreading.merge_axes(stage)
     work = spreading.work_of(stage)
     lanes = lanes_for(stage, target)
     if lanes == 1:
@@ -38,7 +43,6 @@ def schedule(stage: Stage, target: Target) -> Kernel:
             positions = {axis: k.parallel(axis.name, axis.extent) for axis in outer}
             start, count = spreading.parallel_chunks(k, last, chunk)
             emit_run(k, stage.at(positions), last, start, count, chunk, lanes, target)
-    return k.finish("reduce" if stage.reduction else "map", stage.origins)
 
 
 def lanes_for(stage: Stage, target: Target) -> int:
@@ -46,7 +50,8 @@ def lanes_for(stage: Stage, target: Target) -> int:
     if not target.is_cpu or not stage.axes or not has_unit_stride(stage.address, stage.axes[-1]):
         return 1
     last, values = stage.axes[-1], v.subvalues(*stage.values)
-    lanes = min(target.lanes(value.dtype, last.extent) for value in values)
+    varying = [value.dtype for value in values if last in value.indexes]
+    lanes = min(target.lanes(dtype, last.extent) for dtype in (stage.buffer.dtype, *varying))
     if lanes == 1 or all(is_contiguous(value, last, lanes) for value in stage.values):
         return lanes
     if stage.reduction:
@@ -69,7 +74,7 @@ def emit_run(
 ) -> None:
     """Compute `count` cells along `axis`. A window wholly inside its input needs no tests."""
 
-    def emit(stage: Stage, is_hot: bool) -> None:
+    def run(stage: Stage, is_hot: bool) -> None:
         for at, width in spreading.vector_runs(k, start, count, limit, lanes):
             result = None
             if stage.reduction:
@@ -78,12 +83,12 @@ def emit_run(
 
     inside = _interior(stage, axis) if target.is_cpu else None
     if inside is None:
-        emit(stage, True)
+        run(stage, True)
         return
     with k.when(inside[0]):
-        emit(inside[1], True)
+        run(inside[1], True)
     with k.otherwise():
-        emit(stage, lanes > 1)
+        run(stage, lanes > 1)
 
 
 def _interior(stage: Stage, axis: Index) -> tuple[v.Conditions, Stage] | None:

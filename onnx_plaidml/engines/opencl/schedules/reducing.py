@@ -56,7 +56,8 @@ def _lanes_along_terms(reduction: Reduction, factors: Sequence[Value], target: T
     if not target.is_cpu or not reduction.axes:
         return 1
     last = reduction.axes[-1]
-    lanes = min(target.lanes(value.dtype, last.extent) for value in v.subvalues(*factors))
+    varying = [value.dtype for value in v.subvalues(*factors) if last in value.indexes]
+    lanes = min(target.lanes(dtype, last.extent) for dtype in (reduction.dtype, *varying))
     if lanes < 4 or not all(is_contiguous(factor, last, lanes) for factor in factors):
         return 1
     # Twice the machine's width gives two independent chains of additions.

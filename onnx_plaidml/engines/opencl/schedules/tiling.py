@@ -27,6 +27,8 @@ class Tiling:
     """A work item computes so many tiles of rows, for so many panels of columns."""
     panels_inside: bool = False
     """Whether a work item finishes a tile's rows before the next, or else a panel's columns."""
+    prefetches: bool = False
+    """Whether the tiles of one panel share the job of fetching the next from memory."""
 
     @property
     def width(self) -> int:
@@ -61,13 +63,13 @@ def choose_tiling(
     )
     width = vectors * lanes
     tiles, panels = math.ceil(rows / height), math.ceil(columns / width)
-    wanted_items = math.ceil(_ITEMS_PER_CORE * target.cores / batch)
+    wanted_items = max(1, math.ceil(_ITEMS_PER_CORE * target.cores / batch))
     budget = target.cache_bytes // 2 // dtype.itemsize
-    if depth * columns <= budget and tiles >= wanted_items:
+    if batch * depth * columns <= budget and tiles >= wanted_items:
         # All the weights stay in cache, so rows stream through once and are written whole.
         chunk = max(1, min(tiles // wanted_items, 16))
         return Tiling(height, vectors, lanes, 1, chunk, panels, panels_inside=True)
     # A chunk of rows stays in cache while the panels stream past it.
     chunks = math.ceil(tiles / max(1, budget // (height * run)))
     chunks = max(chunks, min(tiles, math.ceil(wanted_items / panels)))
-    return Tiling(height, vectors, lanes, 1, math.ceil(tiles / chunks))
+    return Tiling(height, vectors, lanes, 1, math.ceil(tiles / chunks), prefetches=True)

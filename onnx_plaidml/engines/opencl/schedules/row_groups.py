@@ -1,0 +1,99 @@
+"""Find runs of stages that can be one kernel because they share their rows.
+
+A row is a value of the leading axes. If each stage reads what the earlier ones wrote only in its
+own row, a work item can take a few rows through all of them. Softmax, the normalisations and a
+depthwise convolution with the pointwise ones after it have this form.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_plaidml.engines.opencl.stages import Stage, Step
+from onnx_plaidml.engines.opencl.values import Buffer
+from onnx_plaidml.tile import Index, Size, product
+from onnx_plaidml.tile.algebra import is_below
+from onnx_plaidml.tile.integers import indexes_in
+from onnx_plaidml.tile.sizes import unravel
+
+_MAX_STAGES = 8
+_MAX_BUFFERS = 96  # OpenCL promises room for 128 arguments
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    row: Index
+    stages: tuple[Stage, ...]
+    """Each has `row` as its first axis."""
+    originals: tuple[Stage, ...]
+
+    @property
+    def origins(self) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(origin for stage in self.stages for origin in stage.origins))
+
+    def row_size(self, buffer: Buffer) -> Size:
+        """How many cells of a buffer that a stage writes belong to one row."""
+        return buffer.size // self.row.extent
+
+
+def group_rows(steps: Sequence[Step], pays: Callable[[RowGroup], bool]) -> list[Step | RowGroup]:
+    """The steps, with each run of two or more that shares its rows, and `pays`, as a group."""
+    grouped: list[Step | RowGroup] = []
+    run: list[Stage] = []
+    for step in steps:
+        group = _grouped([*run, step], pays) if run and isinstance(step, Stage) else None
+        if group:
+            grouped[-1] = group
+        else:
+            grouped.append(step)
+            run = []
+        if isinstance(step, Stage):
+            run.append(step)
+    return grouped
+
+
+def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGroup | None:
+    *earlier, last = stages
+    written = {stage.buffer for stage in earlier}
+    touched = written.union(*(stage.buffers_read for stage in earlier))
+    if written.isdisjoint(last.buffers_read) or last.buffer in touched or written & last.tables:
+        return None
+    if len(stages) > _MAX_STAGES or len(touched | last.buffers_read) > _MAX_BUFFERS:
+        return None
+    for length in range(len(last.axes), 0, -1):
+        row = Index("row", product(axis.extent for axis in last.axes[:length]), is_axis=False)
+        flattened = [flat for stage in stages if (flat := _with_row(stage, row))]
+        group = RowGroup(row, tuple(flattened), tuple(stages))
+        if len(flattened) == len(stages) and _stays_in_rows(group) and pays(group):
+            return group
+    return None
+
+
+def _with_row(stage: Stage, row: Index) -> Stage | None:
+    for length in range(1, len(stage.axes) + 1):
+        leading = stage.axes[:length]
+        extents = [axis.extent for axis in leading]
+        if product(extents) == row.extent:
+            flat = stage.at(dict(zip(leading, unravel(row, extents), strict=True)))
+            return dataclasses.replace(flat, axes=(row, *flat.axes))
+    return None
+
+
+def _stays_in_rows(group: RowGroup) -> bool:
+    """Whether every buffer that passes between the stages is accessed row by row."""
+    loads = [load for stage in group.stages for load in stage.loads]
+    passed = {stage.buffer for stage in group.stages} & {load.buffer for load in loads}
+    accesses = [(s.buffer, s.address) for s in group.stages] + [
+        (x.buffer, x.address) for x in loads
+    ]
+    return all(_is_in_row(group, *access) for access in accesses if access[0] in passed)
+
+
+def _is_in_row(group: RowGroup, buffer: Buffer, address: Size) -> bool:
+    size = group.row_size(buffer)
+    offset = address - group.row * size
+    fills_buffer = size * group.row.extent == buffer.size
+    return fills_buffer and group.row not in indexes_in(offset) and is_below(offset, size)
