@@ -11,6 +11,7 @@ from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.backend.rep import PlaidMLBackendRep, warn_ignored
 from onnx_plaidml.backend.single_node import model_for
 from onnx_plaidml.engines import choice
+from onnx_plaidml.engines.protocol import Configurable, Settings
 from onnx_plaidml.errors import Error
 from onnx_plaidml.plan import Runtime
 
@@ -37,6 +38,7 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         engine: str | None = None,
         external_data_dir: graph.PathLike | None = None,
         progress: bool = False,
+        winograd: bool = True,
         **kwargs: Any,
     ) -> PlaidMLBackendRep:
         """Get a model ready to run.
@@ -46,11 +48,15 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         engine: 'opencl' or 'numpy'; None lets the device decide.
         external_data_dir: where the model's external data is, if not beside its file.
         progress: whether compilations show a bar on standard error, if that is a terminal.
+        winograd: whether 3x3 convolutions may use a faster form that rounds a little more.
         """
         warn_ignored(kwargs)
         loaded = graph.load(model, external_data_dir)
         ops.check_supported(loaded)
-        return PlaidMLBackendRep(loaded, Runtime(choice.open_engine(device, engine), progress))
+        chosen = choice.open_engine(device, engine)
+        if isinstance(chosen, Configurable):
+            chosen = chosen.configured(Settings(winograd))
+        return PlaidMLBackendRep(loaded, Runtime(chosen, progress))
 
     @classmethod
     def run_model(

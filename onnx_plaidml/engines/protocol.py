@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.errors import DeviceNotFoundError
@@ -52,6 +52,20 @@ class Engine(Protocol):
         """Whether the device holds this type without loss."""
 
     def compile(self, program: Program, progress: Progress | None = None) -> Executable: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A user's choices about how kernels are generated."""
+
+    winograd: bool = True
+
+
+@runtime_checkable
+class Configurable(Protocol):
+    """An engine that generates its own kernels. To the others, settings mean nothing."""
+
+    def configured(self, settings: Settings) -> Engine: ...
 
 
 class Candidate(Protocol):

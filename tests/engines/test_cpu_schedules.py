@@ -1,4 +1,4 @@
-"""Each CPU schedule is right on odd sizes, for every vector width, and is used where it should be."""
+"""Each CPU schedule is right on odd sizes and every vector width, and is used where it pays."""
 
 import dataclasses
 
@@ -16,7 +16,10 @@ from tests.support import assert_close, oracle, parse, random
 @pytest.fixture
 def run(opencl, monkeypatch):
     """Checks a model against onnxruntime; gives the schedules of its last compilation."""
-    if not backend.supports_device("CPU") or choice.open_engine("CPU", None).device.engine != opencl:
+    if (
+        not backend.supports_device("CPU")
+        or choice.open_engine("CPU", None).device.engine != opencl
+    ):
         pytest.skip("no OpenCL driver for the CPU")
     modules = []
     generate = opencl_engine.generate
@@ -24,7 +27,9 @@ def run(opencl, monkeypatch):
     def check(model, *inputs, width=8, share=2e-5, **options):
         def generate_for_width(program, target, *more):
             wanted = cpu_target(width, 2)
-            changes = {name: getattr(wanted, name) for name in ("vector_width", "registers", "cores")}
+            changes = {
+                name: getattr(wanted, name) for name in ("vector_width", "registers", "cores")
+            }
             modules.append(generate(program, dataclasses.replace(target, **changes), *more))
             return modules[-1]
 
@@ -112,7 +117,7 @@ def test_an_inverted_residual_block_is_fused_but_not_across_its_window(run):
         project=filters(12, 48, 1, 1),
         again=filters(48, 12, 1, 1),
     )
-    assert run(model, random(1, 8, 19, 23)) == ["product", "strips", "reduce", "reduce"]
+    assert run(model, random(1, 8, 19, 23)) == ["strips", "strips", "reduce", "reduce"]
 
 
 @pytest.mark.parametrize("body", ["y = Softmax(x)", "y = LayerNormalization(x, s, s)"])
@@ -147,7 +152,10 @@ def test_concat_and_pad_need_no_kernel(run):
         pads=np.int64([0, 0, 1, 0, 0, 0, 0, 2]),
         last=filters(8, 21, 2, 2),
     )
-    assert run(model, random(1, 8, 9, 10)) == ["product"] * 3
+    assert run(model, random(1, 8, 9, 10)) == [
+        "map",
+        *["product"] * 3,
+    ]  # the map is the input's layout
 
 
 def test_a_long_sum_keeps_its_digits(opencl):

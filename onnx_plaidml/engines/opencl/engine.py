@@ -1,5 +1,8 @@
 """The engine for one OpenCL device."""
 
+import copy
+import dataclasses
+
 import pyopencl as cl
 
 from onnx_plaidml import dtypes
@@ -7,7 +10,7 @@ from onnx_plaidml.dtypes import DType
 from onnx_plaidml.engines.opencl.compiler import generate
 from onnx_plaidml.engines.opencl.executable import OpenCLExecutable, driver_errors
 from onnx_plaidml.engines.opencl.target import Target, cpu_target, gpu_target
-from onnx_plaidml.engines.protocol import Device, Progress
+from onnx_plaidml.engines.protocol import Device, Progress, Settings
 from onnx_plaidml.tile import Program
 
 
@@ -18,6 +21,12 @@ class OpenCLEngine:
         self._has_float64 = "cl_khr_fp64" in handle.extensions
         with driver_errors("open the device"):
             self._context = cl.Context([handle])
+
+    def configured(self, settings: Settings) -> "OpenCLEngine":
+        """An engine that shares this one's context."""
+        engine = copy.copy(self)
+        engine.target = dataclasses.replace(self.target, winograd=settings.winograd)
+        return engine
 
     def supports(self, dtype: DType) -> bool:
         if dtype == dtypes.FLOAT64:
