@@ -1,6 +1,6 @@
 """The ONNX backend interface. Importing it opens no device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -8,14 +8,17 @@ import onnx.backend.base
 
 from onnx_plaidml import graph, ops
 from onnx_plaidml.backend.outputs import Outputs
+from onnx_plaidml.backend.pinning import pinned
 from onnx_plaidml.backend.rep import PlaidMLBackendRep, warn_ignored
 from onnx_plaidml.backend.single_node import model_for
 from onnx_plaidml.engines import choice
+from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.engines.protocol import Configurable, Settings
 from onnx_plaidml.errors import Error
 from onnx_plaidml.plan import Runtime
 
 __all__ = [
+    "DeviceTensor",
     "PlaidMLBackend",
     "PlaidMLBackendRep",
     "is_compatible",
@@ -37,6 +40,7 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         *,
         engine: str | None = None,
         external_data_dir: graph.PathLike | None = None,
+        dimensions: Mapping[str, int | Sequence[int]] | None = None,
         progress: bool = False,
         winograd: bool = True,
         **kwargs: Any,
@@ -47,11 +51,12 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         device: None for the best one, 'CPU', 'GPU', 'GPU:N', or an id from `onnx-plaidml devices`.
         engine: 'opencl' or 'numpy'; None lets the device decide.
         external_data_dir: where the model's external data is, if not beside its file.
+        dimensions: sizes to fix now, as {dimension's name: size} or {input's name: shape}.
         progress: whether compilations show a bar on standard error, if that is a terminal.
         winograd: whether 3x3 convolutions may use a faster form that rounds a little more.
         """
         warn_ignored(kwargs)
-        loaded = graph.load(model, external_data_dir)
+        loaded = pinned(graph.load(model, external_data_dir), dimensions or {})
         ops.check_supported(loaded)
         chosen = choice.open_engine(device, engine)
         if isinstance(chosen, Configurable):

@@ -7,8 +7,12 @@ import numpy as np
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import STRING, Array, DType
+from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
+
+_NO_NAMES = ("", "?", "None", "-1")
+_MAX_NOTES = 4
 
 
 class Feeder:
@@ -29,6 +33,26 @@ class Feeder:
                 feeds[info.name] = None
         return feeds
 
+    def disagreement(self, feeds: Mapping[str, Any]) -> str | None:
+        """How the feeds differ on a dimension that the model gives one name.
+
+        That alone is no error, since exporters reuse names for unrelated sizes.
+        """
+        first: dict[str, tuple[str, int, int]] = {}
+        notes = []
+        for name, value in feeds.items():
+            info = self._declared[name]
+            for axis, dimension in enumerate(() if info.containers else info.shape or ()):
+                if isinstance(dimension, str) and dimension not in _NO_NAMES:
+                    size = value.shape[axis]
+                    other, other_axis, known = first.setdefault(dimension, (name, axis, size))
+                    if size != known:
+                        notes.append(
+                            f"{dimension!r} is {known} in input {other!r} (axis {other_axis}) "
+                            f"but {size} in input {name!r} (axis {axis})"
+                        )
+        return "the inputs disagree: " + "; ".join(notes[:_MAX_NOTES]) if notes else None
+
     def _name(self, inputs: Any) -> dict[str, Any]:
         values = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
         for infos in (self.required, self._declared.values()):
@@ -42,16 +66,19 @@ class Feeder:
 
 def _conform(info: ValueInfo, value: Any) -> Any:
     if not info.containers:
-        array = _as_array(info, value)
+        is_ready = isinstance(value, DeviceTensor) and (
+            info.dtype is None or info.dtype == value.dtype
+        )
+        array = value if is_ready else _as_array(info, value)
         _check_shape(info, array.shape)
         return array
     inner = info._replace(containers=info.containers[1:])
     if info.containers[0] == "optional":
-        return None if value is None else _conform(inner, value)
+        return None if value is None else on_host(_conform(inner, value))
     if not isinstance(value, list | tuple):
         raise InputError(f"input {info.name!r} must be a list, but is {type(value).__name__}")
     # The tensors of a sequence may differ in shape, whatever the model declares.
-    return [_conform(inner._replace(shape=None), item) for item in value]
+    return [on_host(_conform(inner._replace(shape=None), item)) for item in value]
 
 
 def _as_array(info: ValueInfo, value: Any) -> Array:

@@ -9,6 +9,7 @@ import onnx.backend.base
 
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.outputs import Outputs
+from onnx_plaidml.errors import InputError, ModelError
 from onnx_plaidml.graph import Graph, ValueInfo
 from onnx_plaidml.ops import Stage
 from onnx_plaidml.plan import Plan, Runtime
@@ -58,13 +59,21 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         """The name of the engine in use."""
         return self._runtime.engine.device.engine
 
-    def run(self, inputs: Any = None, **kwargs: Any) -> Outputs:
-        """Run on a list of inputs, a dict of them by name, or a single array."""
+    def run(self, inputs: Any = None, *, on_device: bool = False, **kwargs: Any) -> Outputs:
+        """Run on a list of inputs, a dict of them by name, or a single array.
+
+        on_device: return each tensor as a DeviceTensor, which a later run takes without a copy.
+        """
         warn_ignored(kwargs)
         feeds = self._feeder.feeds(inputs)
         overridden = frozenset(filter(self._graph.initializers.__contains__, feeds))
         plan = self._overriding_plan(overridden) if overridden else self._plan
-        return Outputs(plan.run(feeds), self._output_names)
+        try:
+            return Outputs(plan.run(feeds, on_device), self._output_names)
+        except ModelError as error:
+            if disagreement := self._feeder.disagreement(feeds):
+                raise InputError(f"{disagreement}. {error}") from None
+            raise
 
     def placement(self) -> list[Placement]:
         """Where each node runs. Nodes whose shapes come from the data appear after a run."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.errors import DeviceNotFoundError
 from onnx_plaidml.tile import Program
 
@@ -38,6 +39,16 @@ class Executable(Protocol):
         """The outputs, as new arrays, given the inputs and the named dimensions."""
 
 
+@runtime_checkable
+class KeepsTensors(Protocol):
+    """An executable whose inputs and outputs need not be on the host."""
+
+    def run_on_device(
+        self, inputs: Sequence[Array | DeviceTensor], sizes: Mapping[str, int], keep: Sequence[bool]
+    ) -> list[Any]:
+        """Like `run`, but the outputs that `keep` marks are device tensors."""
+
+
 class Engine(Protocol):
     """Compiles Tile for one device.
 
@@ -47,6 +58,14 @@ class Engine(Protocol):
 
     @property
     def device(self) -> Device: ...
+
+    @property
+    def takes_small_sizes(self) -> bool:
+        """Whether a size that is an expression may be 0 or 1 in a run.
+
+        If so, a statement with cells to compute reads an empty tensor only as a piece of a Concat,
+        as the updates of a Scatter, or to reduce it along whole axes.
+        """
 
     def supports(self, dtype: DType) -> bool:
         """Whether the device holds this type without loss."""

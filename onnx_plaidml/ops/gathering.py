@@ -15,7 +15,7 @@ def positions_within(indices: Tensor, size: Size) -> Tensor:
     """Indexes counted from the front. One outside `[-size, size)` fails the run."""
     name = dtypes.name_of(indices.dtype)
     require(dtypes.is_integer(indices.dtype), f"indices must be integers, not {name}")
-    require(size or not indices.size, "an index is out of range for an empty axis")
+    require(size != 0 or not indices.size, "an index is out of range for an empty axis")
     if indices.dtype != dtypes.INT32:
         indices = tile.cast(indices, dtypes.INT64)
     if isinstance(indices, tile.Constant) and indices.array.size:

@@ -18,7 +18,11 @@ def identity(x: Tensor) -> Tensor:
 def reshape(x: Tensor, shape: Shape, *, allowzero: int = 0) -> Tensor:
     complaint = f"cannot reshape {tile.describe(x.shape)} to {tile.describe(shape)}"
     require(all(size >= -1 for size in shape), complaint)
-    copied = {axis for axis, size in enumerate(shape) if not allowzero and not size}
+    # A size that is the input's own means the same whether or not it is 0.
+    own = {axis for axis, size in enumerate(shape) if (size,) == x.shape[axis : axis + 1]}
+    copied = {
+        axis for axis, size in enumerate(shape) if not allowzero and (axis in own or not size)
+    }
     last = max(copied, default=-1)
     require(last < x.rank, f"{complaint}: there is no axis {last} for the 0 to copy")
     target = [x.shape[axis] if axis in copied else size for axis, size in enumerate(shape)]

@@ -14,7 +14,7 @@ from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT64, DType
 from onnx_plaidml.ops.checks import require
 from onnx_plaidml.tile import Size, Tensor
-from onnx_plaidml.tile.sizes import confirmed
+from onnx_plaidml.tile.sizes import confirmed, may_be_small
 
 TRANSFORMS = (
     "half_pixel",
@@ -42,32 +42,36 @@ class Stretch:
     def changes(self) -> bool:
         return self.region is not None or not tile.same(self.numerator, self.denominator)
 
+    @property
+    def may_stay(self) -> bool:
+        """Whether data decides the scale, so that it is now and then 1."""
+        return self.region is None and may_be_small(self.numerator - self.denominator)
+
     def scale(self, dtype: DType) -> Tensor:
         return tile.scalar(self.numerator, dtype) / tile.scalar(self.denominator, dtype)
 
     def coordinates(self, transform: str, dtype: DType) -> Tensor:
         """For each cell of the result, its place along the input's axis."""
         cells, scale = tile.iota(self.length, dtype), self.scale(dtype)
-        last, single = self.size - 1, tile.same(self.length, 1)
+        last, several = self.size - 1, tile.scalar(self.length, dtype) > 1
+        gaps = tile.greatest(self.length - 1, 1)
         if transform == "asymmetric":
             return cells / scale
         if transform == "tf_half_pixel_for_nn":
             return (cells + 0.5) / scale
         if transform == "align_corners":
-            return cells if single else cells * last / (self.length - 1)
+            return cells * last / gaps
         if transform == "tf_crop_and_resize":
             start, end = (tile.cast(tile.scalar(e, dtype), dtype) for e in self.region or (0, 1))
-            if single:
-                return cells + 0.5 * (start + end) * last
-            return start * last + cells * (end - start) * last / (self.length - 1)
+            spread = start * last + cells * (end - start) * last / gaps
+            return tile.where(several, spread, 0.5 * (start + end) * last)
         if transform == "half_pixel_symmetric":
             size = tile.scalar(self.size, dtype)
             offset = size / 2 * (1 - self.length / (scale * size))
             offset, cells, scale = (tile.cast(part, FLOAT64) for part in (offset, cells, scale))
             return tile.cast(offset + (cells + 0.5) / scale - 0.5, dtype)
-        return (
-            cells if single and transform == "pytorch_half_pixel" else (cells + 0.5) / scale - 0.5
-        )
+        centres = (cells + 0.5) / scale - 0.5
+        return tile.where(several, centres, 0) if transform == "pytorch_half_pixel" else centres
 
 
 def by_scale(size: Size, scale: float) -> Stretch:

@@ -135,9 +135,10 @@ def _in_working_order(stretches: Mapping[int, Stretch]) -> dict[int, Stretch]:
         grows = estimate(stretches[axis].length) > estimate(stretches[axis].size)
         return grows, -axis if grows else axis
 
-    return {
-        axis: stretches[axis] for axis in sorted(stretches, key=order) if stretches[axis].changes
-    }
+    def changes(axis: int) -> bool:
+        return (axis >= 2 and stretches[axis].may_stay) or stretches[axis].changes
+
+    return {axis: stretches[axis] for axis in sorted(stretches, key=order) if changes(axis)}
 
 
 def _nearest(x: Tensor, axis: int, stretch: Stretch, transform: str, rounding: str) -> Tensor:
@@ -148,7 +149,13 @@ def _nearest(x: Tensor, axis: int, stretch: Stretch, transform: str, rounding: s
         copies = tile.view((*cell[: axis + 1], tile.Index("r", times), *cell[axis + 1 :]), x[cell])
         return tile.reshape(copies, (*before, stretch.size * times, *after))
     positions = _ROUNDINGS[rounding](stretch.coordinates(transform, FLOAT32))
+    if stretch.may_stay:
+        positions = tile.where(_stays(stretch), tile.iota(stretch.length, FLOAT32), positions)
     return tile.take(x, resampling.cells_at(positions, stretch.size), axis)
+
+
+def _stays(stretch: Stretch) -> Tensor:
+    return tile.equal(tile.scalar(stretch.numerator - stretch.denominator, dtypes.INT64), 0)
 
 
 def _is_past(at: Tensor, fraction: float) -> Tensor:
@@ -165,13 +172,16 @@ def _filtered(
 ) -> Tensor:
     y = resampling.as_interpolated(x)
     for axis, stretch in stretches.items():
-        at = stretch.coordinates(transform, y.dtype)
+        at, before = stretch.coordinates(transform, y.dtype), y
         if antialias and stretch.numerator < stretch.denominator:
             reach = tile.ceil_divide(kind.radius * stretch.denominator, stretch.numerator)
             scale = stretch.scale(y.dtype)
             y = resampling.antialiased(y, axis, at, kind, exclude_outside, scale, reach)
         else:
             y = resampling.interpolate(y, axis, at, kind, exclude_outside)
+        if stretch.may_stay:  # a weight of 0 would turn an infinite neighbour into NaN
+            unchanged = tile.take(before, tile.iota(stretch.length, dtypes.INT32), axis)
+            y = tile.where(_stays(stretch), unchanged, y)
     return _narrowed(y, x.dtype)
 
 

@@ -6,6 +6,9 @@ from onnx_plaidml import tile
 from onnx_plaidml.ops.checks import axes_of, axis_of, require
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Shape, Size, Tensor
+from onnx_plaidml.tile.sizes import may_be_small
+
+_NO_END = 2**31 - 1
 
 
 @operator("Concat", since=4)
@@ -87,9 +90,15 @@ def _span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
     """The first cell and the number of cells.
 
     Clamping by conditions keeps the result a plain formula, equal to the sizes that it meets later.
+    Where data decides the sizes, as in "the best 100", such a condition would often fail.
     """
     require(step, "a step is 0")
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    if step > 0 and any(map(may_be_small, (size, start, end))):
+        start = 0 if start == 0 else tile.least(tile.greatest(start, 0), size)
+        end = min(end, size) if isinstance(end, int) and end >= _NO_END else tile.least(end, size)
+        distance = end if start == 0 and end == size else tile.greatest(end - start, 0)
+        return start, tile.ceil_divide(distance, step)
     if step > 0:
         start = min(max(start, 0), size)
         distance = min(end, size) - start

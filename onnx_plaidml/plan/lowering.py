@@ -13,6 +13,7 @@ from onnx_plaidml.plan.blame import blaming
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes, ShapeValues
+from onnx_plaidml.plan.small_sizes import sizes_for
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.program import label, rewrite
 from onnx_plaidml.tile.sizes import Dimensions
@@ -27,13 +28,15 @@ class Lowering:
         self.error_code = tile.constant(0, INT32)
         """0, or one more than the position in `complaints` of the first check that fails."""
         self._constants = constants
+        self._dimensions = dimensions
         self._shape_values = ShapeValues(dimensions)
         self._folder = Interpreter(NoSizes())
         self._finished: set[t.Tensor] = set()
 
     def add(self, node: Node) -> None:
         implementation = ops.resolve(node)
-        with blaming(node):
+        inputs = map(self.tensor, node.needs)
+        with blaming(node), sizes_for(node, inputs, self._dimensions):
             arguments = [
                 self._argument(implementation, position, name) if name else None
                 for position, name in enumerate(node.inputs)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx_plaidml import ops
+from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.plan.host_step import HostStep
@@ -25,9 +26,14 @@ class Plan:
         runtime: Runtime,
         overridden: Collection[str] = (),
         outer_constants: Mapping[str, Any] | None = None,
+        handed_on: Collection[int] = (),
     ) -> None:
-        """Initializers named in `overridden` are fed by each run instead of being folded."""
+        """Initializers named in `overridden` are fed by each run instead of being folded.
+
+        A subgraph has `outer_constants`. Its node does not read the outputs that are `handed_on`.
+        """
         self.graph = graph
+        self._is_subgraph = outer_constants is not None
         self._runtime = runtime
         self._outputs = [graph.source_of(info.name) for info in graph.outputs]
         constants = dict(outer_constants or {})
@@ -50,21 +56,34 @@ class Plan:
             [name for name in step.inputs if last_use[name] is step and name not in self._outputs]
             for step in self.steps
         ]
+        self._read_by_owner = [n for n in range(len(self._outputs)) if n not in handed_on]
+        read_on_host = {name for step in self.steps for name in _read_on_host(step)}
+        returned = {self._outputs[position] for position in self._read_by_owner}
+        self._keep_all = [[n not in read_on_host for n in step.outputs] for step in self.steps]
+        self._keep_inner = [
+            [name not in read_on_host and name not in returned for name in step.outputs]
+            for step in self.steps
+        ]
+        self._host_reads = list(map(_read_on_host, self.steps))
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs, which share no memory with anything else."""
-        outputs = zip(self.evaluate(inputs), self._shared, strict=True)
-        return [_copied(value) if shared else value for value, shared in outputs]
+    def run(self, inputs: Mapping[str, Any], on_device: bool = False) -> list[Any]:
+        """The outputs, which share no memory with anything that can change."""
+        outputs = self._run_steps(inputs, self._keep_all if on_device else self._keep_inner)
+        for position, value in enumerate(outputs):
+            if isinstance(value, DeviceTensor):
+                outputs[position] = value if on_device else np.asarray(value)
+                continue
+            value = _copied(value) if self._shared[position] else value
+            is_held = on_device and isinstance(value, np.ndarray)
+            outputs[position] = HeldArray(value) if is_held else value
+        return outputs
 
     def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs, for a reader that leaves them unchanged."""
-        values = {**self._constant_outputs, **inputs}
-        for step, finished in zip(self.steps, self._finished_after, strict=True):
-            results = step.run([values[name] for name in step.inputs])
-            values.update(zip(step.outputs, results, strict=True))
-            for name in finished:
-                del values[name]
-        return [values[name] for name in self._outputs]
+        outputs = self._run_steps(inputs, self._keep_inner)
+        for position in self._read_by_owner:
+            outputs[position] = on_host(outputs[position])
+        return outputs
 
     def compile_ahead(self) -> None:
         """Compile the first segment now, if the model declares all that this needs."""
@@ -79,6 +98,21 @@ class Plan:
                 return
             stand_ins.append(np.broadcast_to(np.empty((), dtype), sizes))
         first.variant_for(stand_ins)
+
+    def _run_steps(self, inputs: Mapping[str, Any], keep: Sequence[list[bool]]) -> list[Any]:
+        values = {**self._constant_outputs, **inputs}
+        for number, step in enumerate(self.steps):
+            arguments = [values[name] for name in step.inputs]
+            if isinstance(step, Segment):
+                results = step.run(arguments, keep[number])
+            else:
+                read = self._host_reads[number]
+                pairs = zip(step.inputs, arguments, strict=True)
+                results = step.run([on_host(v) if name in read else v for name, v in pairs])
+            values.update(zip(step.outputs, results, strict=True))
+            for name in self._finished_after[number]:
+                del values[name]
+        return [values[name] for name in self._outputs]
 
     def _fold(self, node: Node, constants: dict[str, Any]) -> bool:
         """Compute a node now if its result is the same in every run."""
@@ -113,18 +147,39 @@ class Plan:
                 outputs = [name for name in made if name in read_later]
                 by_value = needed_while_lowering(group).intersection(inputs)
                 weights = _tensors_only(group, constants)
-                steps.append(Segment(group, inputs, outputs, by_value, weights, self._runtime))
+                steps.append(
+                    Segment(
+                        group, inputs, outputs, by_value, weights, self._runtime, self._is_subgraph
+                    )
+                )
             read_later.update(steps[-1].inputs)
         return steps[::-1]
 
     def _host_step(self, node: Node, constants: Mapping[str, Any]) -> HostStep:
         self._runtime.placement[node] = "host"
+        self._runtime.open_sizes.note_host_step(node)
         planners = {}
         for key, graph in node.subgraphs.items():
             sources = {name: node.captures[name] for name in graph.captures}
             outer = {name: constants[s] for name, s in sources.items() if s in constants}
-            planners[key] = functools.partial(Plan, graph, self._runtime, outer_constants=outer)
+            planners[key] = functools.partial(
+                Plan, graph, self._runtime, outer_constants=outer, handed_on=_handed_on(node, graph)
+            )
         return HostStep(node, constants, planners)
+
+
+def _read_on_host(step: Segment | HostStep) -> Collection[str]:
+    """The inputs that a step needs as arrays. A subgraph takes the others from the device."""
+    if isinstance(step, Segment):
+        return step.by_value
+    return step.node.inputs[:2] if step.node.operator == "Loop" else step.node.inputs
+
+
+def _handed_on(node: Node, graph: Graph) -> range:
+    """The outputs of a subgraph that its node passes on unread."""
+    if node.operator == "Loop":
+        return range(1, len(node.inputs) - 1)
+    return range(len(graph.outputs) if node.operator == "If" else 0)
 
 
 def _tensors_only(nodes: Sequence[Node], constants: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.engines.protocol import Engine, Executable, Progress
 from onnx_plaidml.errors import FallbackWarning
 from onnx_plaidml.graph import Node
+from onnx_plaidml.plan.open_sizes import OpenSizes
 from onnx_plaidml.tile import Program
 
 
@@ -20,6 +21,7 @@ class Runtime:
     placement: dict[Node, str] = field(default_factory=dict)
     """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
     compilations: int = 0
+    open_sizes: OpenSizes = field(default_factory=OpenSizes)
 
     def compile(self, program: Program) -> Executable:
         """Compile for the device, or for the host if the device lacks one of the types."""

@@ -1,11 +1,14 @@
 """A run of nodes that becomes one Tile program, compiled for the shapes that reach it.
 
 The first shapes get fully specialised kernels. When others come, every number that has been seen
-to change becomes a named dimension, so later changes need no compilation.
+to change becomes a named dimension, so later changes need no compilation. A number that data
+decides is one from the start.
 """
 
 import collections
+import contextlib
 import itertools
+import math
 import threading
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,32 +17,54 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import INT32, INT64, STRING, Array
-from onnx_plaidml.errors import ModelError
+from onnx_plaidml.dtypes import STRING, Array
+from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
+from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Node
 from onnx_plaidml.plan.lowering import Lowering
+from onnx_plaidml.plan.open_sizes import Place, holds_sizes
 from onnx_plaidml.plan.runtime import Runtime
+from onnx_plaidml.plan.small_sizes import require_cells_to_read
 from onnx_plaidml.plan.variant import Variant
 from onnx_plaidml.tile import Program, Size
+from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC
 from onnx_plaidml.tile.sizes import Dimensions
 
-_MAX_VARIANTS = 16
-_MAX_SIZES_IN_A_VALUE = 64
+MAX_VARIANTS = 16
+_MAX_REMEMBERED_SHAPES = 256
 
 
-class _Signature(NamedTuple):
-    structure: Hashable
-    """What a compilation always depends on: types, ranks, and contents other than sizes."""
-    numbers: tuple[int, ...]
-    """What a compilation may leave open: the inputs' sizes, and sizes given as contents."""
+class _Number(NamedTuple):
+    """A size of an input, or a size among its contents: what a compilation may leave open."""
+
+    input: str
+    place: Place
+    value: int
+
+
+class _Unknown(NamedTuple):
+    """How a number becomes a named dimension."""
+
+    identity: Hashable
+    """Numbers with one identity share a dimension."""
+    lowest: float
+    is_open: bool
 
 
 @dataclass
 class _Family:
-    """The variants for one structure, and the numbers that each was made for."""
+    """The variants for inputs that differ only in their numbers."""
 
     variants: list[Variant] = field(default_factory=list)
-    history: list[tuple[int, ...]] = field(default_factory=list)
+    history: list[list[int]] = field(default_factory=list)
+    """The numbers that each variant was made for."""
+
+
+class _Lowered(NamedTuple):
+    lowering: Lowering
+    inputs: list[tile.Input]
+    pattern: list[Size]
+    dimensions: Dimensions
 
 
 class Segment:
@@ -51,89 +76,153 @@ class Segment:
         by_value: Collection[str],
         constants: Mapping[str, Array],
         runtime: Runtime,
+        in_subgraph: bool = False,
     ) -> None:
         """Lowering needs the contents of the inputs named in `by_value`."""
         self.nodes, self.inputs, self.outputs, self.by_value = nodes, inputs, outputs, by_value
         self._constants = constants
         self._runtime = runtime
+        self._in_subgraph = in_subgraph
         self._families: collections.OrderedDict[Hashable, _Family] = collections.OrderedDict()
+        self._chosen: dict[Hashable, tuple[Variant, dict[str, int]]] = {}
         self._lock = threading.Lock()
 
-    def run(self, values: Sequence[Any]) -> list[Array]:
+    def run(self, values: Sequence[Any], keep: Sequence[bool]) -> list[Any]:
+        """The outputs. Those that `keep` marks may be left on the device."""
         variant, sizes = self.variant_for(values)
-        fed = [v for name, v in zip(self.inputs, values, strict=True) if name not in self.by_value]
-        return variant.run(fed, sizes)
+        if self.by_value:
+            values = [v for n, v in zip(self.inputs, values, strict=True) if n not in self.by_value]
+        return variant.run(values, sizes, keep)
 
     def variant_for(self, values: Sequence[Any]) -> tuple[Variant, dict[str, int]]:
         """A variant for these inputs, compiled now if need be, and its named dimensions."""
-        structure, numbers = self._signature(values)
-        with self._lock:
-            family = self._families.pop(structure, None) or _Family()
-            self._families[structure] = family
-            if len(self._families) > _MAX_VARIANTS:
-                self._families.popitem(last=False)
-            for variant in family.variants:
-                if (sizes := variant.match(numbers)) is not None:
-                    return variant, sizes
-            variant = self._compile(values, [*family.history, numbers])
-            if len(family.variants) == _MAX_VARIANTS:  # the first, specialised one stays
-                del family.variants[1], family.history[1]
-            family.variants.append(variant)
-            family.history.append(numbers)
-            sizes = variant.match(numbers)
-            assert sizes is not None
-            return variant, sizes
-
-    def _signature(self, values: Sequence[Any]) -> _Signature:
-        structure: list[Hashable] = []
-        numbers: list[int] = []
-        for name, value in zip(self.inputs, values, strict=True):
-            if not isinstance(value, np.ndarray):
-                reader = next(node for node in self.nodes if name in node.inputs)
+        values = list(values)
+        key: list[Hashable] = []
+        for position, (name, value) in enumerate(zip(self.inputs, values, strict=True)):
+            if not isinstance(value, np.ndarray | DeviceTensor):
+                reader = next(node for node in self.nodes if name in node.needs)
                 raise ModelError(f"{reader}: {name!r} is a sequence or an optional, not a tensor")
-            if name not in self.by_value:
-                structure.append((value.dtype, value.ndim))
-                numbers += value.shape
-            elif _holds_sizes(value):
-                structure.append((value.dtype, value.shape))
-                numbers += value.ravel().tolist()
-            else:
-                contents = tuple(value.flat) if value.dtype == STRING else value.tobytes()
-                structure.append((value.dtype, value.shape, contents))
-        return _Signature(tuple(structure), tuple(numbers))
+            key += value.dtype, value.shape
+            if name in self.by_value:
+                values[position] = on_host(value)
+                key.append(_contents(values[position]))
+        if (chosen := self._chosen.get(tuple(key))) is None:
+            with self._lock:
+                chosen = self._choose(values)
+                if len(self._chosen) == _MAX_REMEMBERED_SHAPES:
+                    del self._chosen[next(iter(self._chosen))]
+                self._chosen[tuple(key)] = chosen
+        return chosen
 
-    def _compile(self, values: Sequence[Array], history: Sequence[tuple[int, ...]]) -> Variant:
-        dimensions = Dimensions()
+    def _choose(self, values: Sequence[Any]) -> tuple[Variant, dict[str, int]]:
+        structure, numbers = self._signature(values)
+        present = [number.value for number in numbers]
+        family = self._families.pop(structure, None) or _Family()
+        self._families[structure] = family
+        if len(self._families) > MAX_VARIANTS:
+            self._families.popitem(last=False)
+            self._chosen.clear()
+        for variant in family.variants:
+            if (sizes := variant.match(present)) is not None:
+                return variant, sizes
+        variant = self._compile(values, numbers, [*family.history, present])
+        if len(family.variants) == MAX_VARIANTS:  # the first, specialised one stays
+            del family.variants[1], family.history[1]
+            self._chosen.clear()
+        family.variants.append(variant)
+        family.history.append(present)
+        sizes = variant.match(present)
+        assert sizes is not None
+        return variant, sizes
+
+    def _signature(self, values: Sequence[Any]) -> tuple[Hashable, list[_Number]]:
+        """What a compilation always depends on (types, ranks, other contents), and the numbers."""
+        structure: list[Hashable] = []
+        numbers: list[_Number] = []
+        for name, value in zip(self.inputs, values, strict=True):
+            if name not in self.by_value:
+                structure.append((value.dtype, len(value.shape)))
+                numbers += (_Number(name, Place(False, n), v) for n, v in enumerate(value.shape))
+            elif holds_sizes(value):
+                structure.append((value.dtype, value.shape))
+                cells = enumerate(value.ravel().tolist())
+                numbers += (_Number(name, Place(True, n), v) for n, v in cells)
+            else:
+                structure.append((value.dtype, value.shape, _contents(value)))
+        return tuple(structure), numbers
+
+    def _compile(
+        self, values: Sequence[Any], numbers: Sequence[_Number], history: Sequence[list[int]]
+    ) -> Variant:
+        unknowns = list(map(self._unknown, numbers, zip(*history, strict=True)))
+        is_small = [unknown and unknown.lowest < SMALLEST_SYMBOLIC for unknown in unknowns]
+        if any(is_small) and self._runtime.engine.takes_small_sizes:
+            # This fails where a size of 0 or 1 changes the meaning, as in broadcasting.
+            with contextlib.suppress(ModelError, UnsupportedError, ZeroDivisionError):
+                return self._variant(values, numbers, unknowns)
+        strict = [unknown and unknown._replace(lowest=SMALLEST_SYMBOLIC) for unknown in unknowns]
+        return self._variant(values, numbers, strict)
+
+    def _unknown(self, number: _Number, seen: tuple[int, ...]) -> _Unknown | None:
+        lowest = -math.inf if number.place.is_cell else 0
+        # What a loop starts with an empty axis, it will append to.
+        will_grow = self._in_subgraph and not number.place.is_cell and not number.value
+        if will_grow or number.place in self._runtime.open_sizes.of(number.input):
+            return _Unknown(number, lowest, True)
+        if len(set(seen)) == 1:
+            return None
+        if self._in_subgraph or number.place.is_cell:
+            return _Unknown(number, lowest, True)
         # Numbers that have always been equal share one dimension.
-        columns = list(zip(*history, strict=True))
-        sizes = {
-            column: dimensions.new(column[-1]) if len(set(column)) > 1 else column[-1]
-            for column in dict.fromkeys(columns)
-        }
-        pattern = [sizes[column] for column in columns]
+        return _Unknown(seen, SMALLEST_SYMBOLIC, False)
+
+    def _variant(
+        self, values: Sequence[Any], numbers: Sequence[_Number], unknowns: list[_Unknown | None]
+    ) -> Variant:
+        lowered = self._lower(values, numbers, unknowns)
+        if (merged := _merged(unknowns, lowered)) != unknowns:
+            lowered = self._lower(values, numbers, merged)
+        lowering, inputs, pattern, dimensions = lowered
+        outputs = [lowering.tensor(name) for name in self.outputs]
+        open_names = {repr(s) for s, u in zip(pattern, unknowns, strict=True) if u and u.is_open}
+        for name, tensor in zip(self.outputs, outputs, strict=True):
+            self._runtime.open_sizes.note_result(name, tensor, dimensions, open_names)
+        if lowering.complaints:
+            outputs.append(lowering.error_code)
+        program = Program(tuple(inputs), tuple(outputs))
+        if dimensions.allows_small:
+            require_cells_to_read(program, dimensions)
+        return Variant(program, pattern, dimensions, lowering.complaints, self._runtime)
+
+    def _lower(
+        self, values: Sequence[Any], numbers: Sequence[_Number], unknowns: list[_Unknown | None]
+    ) -> _Lowered:
+        dimensions = Dimensions()
+        sizes: dict[Hashable, Size] = {}
+        pattern: list[Size] = []
+        for number, unknown in zip(numbers, unknowns, strict=True):
+            if unknown and unknown.identity not in sizes:
+                sizes[unknown.identity] = dimensions.new(number.value, unknown.lowest)
+            pattern.append(sizes[unknown.identity] if unknown else number.value)
         lowering = Lowering(self._constants, dimensions)
         inputs = self._bind(lowering, values, pattern)
         for node in self.nodes:
             lowering.add(node)
             self._runtime.placement.setdefault(node, "folded")
-        outputs = [lowering.tensor(name) for name in self.outputs]
-        if lowering.complaints:
-            outputs.append(lowering.error_code)
-        program = Program(tuple(inputs), tuple(outputs))
-        return Variant(program, pattern, dimensions, lowering.complaints, self._runtime)
+        return _Lowered(lowering, inputs, pattern, dimensions)
 
     def _bind(
-        self, lowering: Lowering, values: Sequence[Array], pattern: Sequence[Size]
+        self, lowering: Lowering, values: Sequence[Any], pattern: Sequence[Size]
     ) -> list[tile.Input]:
         remaining = iter(pattern)
         inputs = []
         for name, value in zip(self.inputs, values, strict=True):
             if name not in self.by_value:
-                shape = list(itertools.islice(remaining, value.ndim))
+                shape = list(itertools.islice(remaining, len(value.shape)))
                 inputs.append(tile.placeholder(name, shape, value.dtype))
                 lowering.tensors[name] = inputs[-1]
                 continue
-            contents = list(itertools.islice(remaining, value.size if _holds_sizes(value) else 0))
+            contents = list(itertools.islice(remaining, value.size if holds_sizes(value) else 0))
             lowering.tensors[name] = (
                 tile.constant(value.copy())
                 if tile.is_static(contents)
@@ -142,5 +231,25 @@ class Segment:
         return inputs
 
 
-def _holds_sizes(value: Array) -> bool:
-    return value.dtype in (INT64, INT32) and value.size <= _MAX_SIZES_IN_A_VALUE
+def _merged(unknowns: list[_Unknown | None], lowered: _Lowered) -> list[_Unknown | None]:
+    """The unknowns, with one for all that lowering found to be equal, and none for a fixed one.
+
+    Shapes that agree as formulas need no divisions in kernels.
+    """
+    pattern, dimensions = lowered.pattern, lowered.dimensions
+    merged = list(unknowns)
+    for later, size in enumerate(pattern):
+        if isinstance(size, int):
+            continue
+        if dimensions.must_be_equal(size, dimensions.example(size)):
+            merged = [None if unknown == merged[later] else unknown for unknown in merged]
+        for earlier in range(later):
+            pair = merged[earlier], merged[later]
+            if pair[0] and pair[1] and dimensions.must_be_equal(pattern[earlier], size):
+                joint = max(pair[0], pair[1], key=lambda unknown: unknown.lowest)
+                merged = [joint if unknown in pair else unknown for unknown in merged]
+    return merged
+
+
+def _contents(value: Array) -> Hashable:
+    return tuple(value.flat) if value.dtype == STRING else value.tobytes()

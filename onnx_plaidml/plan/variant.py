@@ -2,26 +2,24 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from onnx_plaidml import tile
-from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.numpy import Interpreter
+from onnx_plaidml.engines.protocol import KeepsTensors
 from onnx_plaidml.errors import InputError
+from onnx_plaidml.plan.prelude import split, without_repeats
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.tile import Program, Size
-from onnx_plaidml.tile import tensors as t
-from onnx_plaidml.tile.program import label, replace_operands
 from onnx_plaidml.tile.sizes import Dimensions
+
+_MAX_PRELUDES = 8
 
 
 class Variant:
-    """A program, split into what the device computes and a prelude on the host.
-
-    The prelude holds whatever follows from the sizes alone, such as shape arithmetic and the
-    tables of a Resize. It runs once for each new set of sizes.
-    """
+    """A compiled program, and its prelude, which runs once for each new set of sizes."""
 
     def __init__(
         self,
@@ -34,23 +32,33 @@ class Variant:
         """With `complaints`, the program's last output is the error code that selects one."""
         self.program = program
         self._pattern = [size if isinstance(size, int) else repr(size) for size in pattern]
-        self._completed = functools.lru_cache(64)(lambda sizes: dimensions.completed(dict(sizes)))
+        self._dimensions = dimensions
         self._complaints = complaints
-        on_device, tables = _split(program)
+        program = without_repeats(program)
+        on_device, tables = split(program, runtime.engine.supports)
         computed = [t for t in dict.fromkeys(program.outputs) if t in on_device and t.operands]
-        on_host = [t for t in dict.fromkeys(program.outputs) if t not in on_device]
-        self._prelude = Program((), (*tables, *on_host))
-        self._prelude_values = functools.lru_cache(maxsize=4)(self._run_prelude)
+        from_sizes = [t for t in dict.fromkeys(program.outputs) if t not in on_device]
+        self._prelude = Program((), (*tables, *from_sizes))
+        self._prelude_values = functools.lru_cache(_MAX_PRELUDES)(
+            functools.partial(_evaluated, self._prelude)
+        )
         outputs = tuple(on_device[tensor] for tensor in computed)
         used = set(Program((), outputs).tensors)
         # Values are numbered: the inputs, the prelude's outputs, then the device's outputs.
         fed = (*program.inputs, *tables.values())
         self._fed = [number for number, tensor in enumerate(fed) if tensor in used]
-        numbers = {t: n for n, t in enumerate((*program.inputs, *tables, *on_host, *computed))}
-        self._first_fresh = len(fed) + len(on_host)
+        numbers = {t: n for n, t in enumerate((*program.inputs, *tables, *from_sizes, *computed))}
+        first_fresh = len(fed) + len(from_sizes)
         self._results = [numbers[tensor] for tensor in program.outputs]
+        self._shared = [
+            position
+            for position, number in enumerate(self._results)
+            if number < first_fresh or number in self._results[:position]
+        ]
+        self._computed = [program.outputs.index(tensor) for tensor in computed]
         device_program = Program(tuple(fed[number] for number in self._fed), outputs)
         self.executable = runtime.compile(device_program) if outputs else None
+        self._keeper = self.executable if isinstance(self.executable, KeepsTensors) else None
 
     def match(self, numbers: Sequence[int]) -> dict[str, int] | None:
         """The named dimensions for a signature's numbers, or None if this variant is not for it."""
@@ -60,42 +68,33 @@ class Variant:
                 expected = sizes.setdefault(expected, number)
             if expected != number:
                 return None
-        return self._completed(tuple(sizes.items()))
+        return self._dimensions.completed(sizes)
 
-    def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
-        """The outputs, as arrays that nothing else refers to."""
+    def run(
+        self, inputs: Sequence[Any], sizes: Mapping[str, int], keep: Sequence[bool]
+    ) -> list[Any]:
+        """The outputs, as device tensors or as arrays that nothing else refers to.
+
+        Those that `keep` marks stay on the device if they are computed there.
+        """
         values = list(inputs)
         if self._prelude.outputs:
             values += self._prelude_values(tuple(sizes.items()))
-        if self.executable:
-            values += self.executable.run([values[number] for number in self._fed], sizes)
-        outputs = []
-        taken = set()
-        for number in self._results:
-            shared = number < self._first_fresh or number in taken
-            outputs.append(np.array(values[number], order="C") if shared else values[number])
-            taken.add(number)
-        if self._complaints and (code := int(outputs.pop())):
+        fed = [values[number] for number in self._fed]
+        if self._keeper:
+            kept = [position < len(keep) and keep[position] for position in self._computed]
+            values += self._keeper.run_on_device(fed, sizes, kept)
+        elif self.executable:
+            values += self.executable.run(list(map(on_host, fed)), sizes)
+        outputs = [values[number] for number in self._results]
+        for position in self._shared:
+            if not isinstance(outputs[position], DeviceTensor):
+                outputs[position] = np.array(outputs[position], order="C")
+        if self._complaints and (code := int(on_host(outputs.pop()))):
             raise InputError(self._complaints[code - 1])
         return outputs
 
-    def _run_prelude(self, sizes: tuple[tuple[str, int], ...]) -> list[Array]:
-        arrays = Interpreter(dict(sizes)).run(self._prelude, [])
-        return [np.asarray(array, order="C") for array in arrays]
 
-
-def _split(program: Program) -> tuple[dict[t.Tensor, t.Tensor], dict[t.Tensor, t.Input]]:
-    """The device's form of each tensor that depends on data, and inputs for the tables it reads."""
-    on_device: dict[t.Tensor, t.Tensor] = {tensor: tensor for tensor in program.inputs}
-    tables: dict[t.Tensor, t.Input] = {}
-    for tensor in program.tensors:
-        if any(operand in on_device for operand in tensor.operands):
-            replacements = {}
-            for operand in tensor.operands:
-                if operand in on_device:
-                    replacements[operand] = on_device[operand]
-                elif not isinstance(operand, t.Constant):
-                    table = tile.placeholder(f"table{len(tables)}", operand.shape, operand.dtype)
-                    replacements[operand] = tables.setdefault(operand, table)
-            on_device[tensor] = label(replace_operands(tensor, replacements), tensor.origin)
-    return on_device, tables
+def _evaluated(prelude: Program, sizes: tuple[tuple[str, int], ...]) -> list[HeldArray]:
+    arrays = Interpreter(dict(sizes)).run(prelude, [])
+    return [HeldArray(np.asarray(array, order="C")) for array in arrays]

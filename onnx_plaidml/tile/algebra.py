@@ -97,6 +97,8 @@ class Least(Operation):
 
 def least(left: Size, right: Size) -> Size:
     """The smaller expression, as a formula. (The built-in `min` decides now, and records it.)"""
+    if isinstance(left, int) and isinstance(right, int):
+        return min(left, right)
     if proves_nonnegative(right - left):
         return left
     if proves_nonnegative(left - right):

@@ -146,9 +146,9 @@ def concat(pieces: Sequence[t.Tensor], axis: int) -> t.Tensor:
             shapes = " and ".join(describe(p.shape) for p in (pieces[0], piece))
             raise ModelError(f"shapes {shapes} cannot be joined along axis {axis}")
     shape = _shape((*before, total(piece.shape[axis] for piece in pieces), *after))
-    if 0 in shape:
+    kept = tuple(piece for piece in pieces if piece.shape[axis] != 0)
+    if 0 in shape or any(0 in piece.shape for piece in kept):
         return zeros(shape, dtype)
-    kept = tuple(piece for piece in pieces if 0 not in piece.shape)
     return kept[0] if len(kept) == 1 else t.Concat(shape, dtype, kept, axis)
 
 

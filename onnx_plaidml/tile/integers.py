@@ -19,15 +19,21 @@ Bounds: TypeAlias = "tuple[Size | None, Size | None]"
 T = TypeVar("T")
 
 SMALLEST_SYMBOLIC = 2
-"""Sizes 0 and 1 are always plain ints, so that `size == 1` is a complete test."""
+"""Sizes 0 and 1 are plain ints, so that `size == 1` is a complete test.
+
+The exception is `Judge.allows_small`, which holds only for the operators reviewed for it.
+"""
 
 
 class Judge(Protocol):
     """Answers questions about named dimensions, and remembers that it did."""
 
     examples: dict[str, int]
+    allows_small: bool
 
     def example(self, size: Size) -> int: ...
+    def estimate(self, size: Size) -> int: ...
+    def nonempty_examples(self) -> Mapping[str, int]: ...
     def is_nonnegative(self, size: Poly) -> bool: ...
     def is_zero(self, size: Poly) -> bool: ...
     def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool: ...
@@ -59,17 +65,18 @@ class Atom(str):
 
 
 class Symbol(Atom):
-    """A named dimension, at least SMALLEST_SYMBOLIC."""
+    """A named dimension, at least `lowest`."""
 
     name: str
+    lowest: float
 
-    def __new__(cls, name: str, judge: Judge) -> Self:
+    def __new__(cls, name: str, judge: Judge, lowest: float = SMALLEST_SYMBOLIC) -> Self:
         self = super().__new__(cls, f"{name}@{id(judge)}")
-        self.name, self.judge = name, judge
+        self.name, self.judge, self.lowest = name, judge, lowest
         return self
 
     def numeric_bounds(self) -> tuple[float, float]:
-        return SMALLEST_SYMBOLIC, math.inf
+        return self.lowest, math.inf
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
         return sizes[self.name]
@@ -291,6 +298,15 @@ def judge_of(size: Size) -> Judge | None:
     return next((atom.judge for atom in size.atoms() if atom.judge), None)
 
 
+def names_in(size: Size) -> Iterator[str]:
+    """The named dimensions that an expression uses."""
+    for atom in size.atoms() if isinstance(size, Poly) else ():
+        if isinstance(atom, Symbol):
+            yield atom.name
+        elif isinstance(atom, Operation):
+            yield from (*names_in(atom.left), *names_in(atom.right))
+
+
 def map_atoms(size: Size, replace: Callable[[Atom], Size]) -> Size:
     return total(product(map(replace, m)) * c for m, c in terms_of(size).items())
 
@@ -306,12 +322,20 @@ def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
     """The value of an expression without indexes, given the named dimensions."""
     if not isinstance(size, Poly):
         return size
-    return sum(c * math.prod(a.evaluate(sizes) for a in m) for m, c in size.terms.items())
+    value = 0
+    for monomial, term in size.terms.items():
+        for atom in monomial:
+            term *= atom.evaluate(sizes)
+        value += term
+    return value
 
 
 def settle(size: Size) -> Size:
     """A size fit for a shape: a plain int if it is now below SMALLEST_SYMBOLIC."""
-    if isinstance(size, Poly) and size >= SMALLEST_SYMBOLIC:
+    judge = judge_of(size)
+    if isinstance(size, Poly) and size >= (
+        0 if judge and judge.allows_small else SMALLEST_SYMBOLIC
+    ):
         return size
     return operator.index(size)
 

@@ -17,6 +17,9 @@ from onnx_plaidml.tile.integers import (
     total,
 )
 
+_TYPICAL_COUNT = 48
+"""What kernels are tuned for where data decides a size, which may well be 0 at first sight."""
+
 
 class Dimensions:
     """The named dimensions of one program.
@@ -27,22 +30,45 @@ class Dimensions:
 
     def __init__(self) -> None:
         self.examples: dict[str, int] = {}
+        self.allows_small = False
+        """Whether a size stays an expression while it is 0 or 1, so that one program serves all."""
+        self._lowest: dict[str, float] = {}
         self._conditions: dict[Hashable, Callable[[dict[str, int]], bool]] = {}
         """In order: each may take the earlier ones for granted, and may add a derived size."""
 
-    def new(self, example: int) -> Size:
-        """A new dimension, or the example itself if that is too small to be symbolic."""
-        if example < SMALLEST_SYMBOLIC:
+    def new(self, example: int, lowest: float = SMALLEST_SYMBOLIC) -> Size:
+        """A new dimension that is never below `lowest`, or the example itself if that is."""
+        if example < lowest:
             return example
         name = f"N{len(self.examples)}"
-        self.examples[name] = example
+        self.examples[name], self._lowest[name] = example, lowest
+        self.allows_small |= lowest < SMALLEST_SYMBOLIC
         return self.symbol(name)
 
     def symbol(self, name: str) -> Poly:
-        return as_poly(Symbol(name, self))
+        return as_poly(Symbol(name, self, self._lowest[name]))
 
     def example(self, size: Size) -> int:
         return evaluate(size, self.examples)
+
+    def estimate(self, size: Size) -> int:
+        if min(self._lowest.values()) >= SMALLEST_SYMBOLIC:
+            return self.example(size)
+        typical = {
+            name: example if self._lowest[name] else max(example, _TYPICAL_COUNT)
+            for name, example in self.examples.items()
+        }
+        return max(self.example(size), evaluate(size, typical), SMALLEST_SYMBOLIC)
+
+    def nonempty_examples(self) -> Mapping[str, int]:
+        """The examples, with each 0 raised if the program holds for that too."""
+        raised = {name: example or 1 for name, example in self.examples.items()}
+        return self.completed(raised) or self.examples
+
+    def must_be_equal(self, left: Size, right: Size) -> bool:
+        """Whether the program relies on these two having one value."""
+        asked = any((d, "==") in self._conditions for d in (left - right, right - left))
+        return asked and self.example(left) == self.example(right)
 
     def is_nonnegative(self, size: Poly) -> bool:
         answer = self.example(size) >= 0
@@ -87,7 +113,7 @@ class Dimensions:
     def completed(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """`sizes` and those derived from them, or None if an answer given so far is wrong there."""
         known = dict(sizes)
-        if any(size < SMALLEST_SYMBOLIC for size in known.values()):
+        if any(size < self._lowest[name] for name, size in known.items()):
             return None
         try:
             return known if all(holds(known) for holds in self._conditions.values()) else None
@@ -124,9 +150,15 @@ def confirmed(formula: Size, exact: Callable[..., int], *arguments: Size) -> Siz
 
 
 def estimate(size: Size) -> int:
-    """The size's present value, recording nothing. For choices that affect only speed."""
+    """The size's likely value, recording nothing. For choices that affect only speed."""
     judge = judge_of(size)
-    return judge.example(size) if judge else int(size)
+    return judge.estimate(size) if judge else int(size)
+
+
+def may_be_small(size: Size) -> bool:
+    """Whether data decides this size, so that a condition on it would soon fail."""
+    judge = judge_of(size)
+    return judge is not None and judge.allows_small
 
 
 def is_static(sizes: Iterable[Size]) -> bool:
@@ -135,7 +167,7 @@ def is_static(sizes: Iterable[Size]) -> bool:
 
 def describe(shape: Sequence[Size]) -> str:
     """A shape as an error message shows it."""
-    return str([estimate(size) for size in shape])
+    return str([judge.example(s) if (judge := judge_of(s)) else int(s) for s in shape])
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

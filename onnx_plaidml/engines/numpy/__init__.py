@@ -26,6 +26,7 @@ class NumpyExecutable:
 
 class NumpyEngine:
     device = Device("numpy", "numpy", "CPU", "the NumPy interpreter (slow, needs no driver)")
+    takes_small_sizes = True
 
     def supports(self, dtype: DType) -> bool:
         return True

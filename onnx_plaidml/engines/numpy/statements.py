@@ -43,6 +43,12 @@ class Interpreter:
         match tensor:
             case t.Constant():
                 return tensor.array
+            case _ if 0 in shape:
+                return np.empty(shape, tensor.dtype)
+            case t.Scatter() if not operands[1].size:
+                return operands[0]
+            case t.Contraction() if not all(operand.size for operand in operands):
+                return np.full(shape, tensor.aggregate.identity(tensor.dtype), tensor.dtype)
             case t.Sizes():
                 return np.array(self._values(tensor.values), INT64).reshape(shape)
             case t.Iota():

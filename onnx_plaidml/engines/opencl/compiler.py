@@ -41,12 +41,12 @@ class Module:
     outputs: Sequence[tuple[Buffer, Shape]]
 
     def example_sizes(self) -> Mapping[str, int]:
-        """The named dimensions that the module was generated for."""
+        """Named dimensions that the module is right for."""
         sizes = [buffer.size for buffer in self.inputs]
         for launch in launches_in(self.steps):
             sizes += [launch.items, *launch.sizes, *(buffer.size for buffer in launch.buffers)]
         judge = next(filter(None, map(judge_of, sizes)), None)
-        return judge.examples if judge else {}
+        return judge.nonempty_examples() if judge else {}
 
 
 def launches_in(steps: Sequence[Launch | Repeat]) -> Iterator[Launch]:

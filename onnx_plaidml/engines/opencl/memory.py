@@ -8,13 +8,19 @@ from onnx_plaidml.tile.sizes import estimate
 
 
 def share_allocations(module: Module) -> list[list[Buffer]]:
-    """Groups of the non-constant buffers. Each group needs one allocation, for its largest."""
+    """Groups of the buffers between kernels. Each group needs one allocation, for its largest."""
+    ports = {*module.inputs, *(buffer for buffer, _ in module.outputs)}
     # A repeated body counts as one step, so what it reads lives through all its trips.
-    timeline: list[Sequence[Buffer]] = [module.inputs]
+    timeline: list[Sequence[Buffer]] = []
     for step in module.steps:
         used = (buffer for launch in launches_in([step]) for buffer in launch.buffers)
-        timeline.append([buffer for buffer in dict.fromkeys(used) if not buffer.contents])
-    timeline.append([buffer for buffer, _ in module.outputs])
+        timeline.append(
+            [
+                buffer
+                for buffer in dict.fromkeys(used)
+                if not buffer.contents and buffer not in ports
+            ]
+        )
     last_use = {buffer: time for time, buffers in enumerate(timeline) for buffer in buffers}
     groups: list[list[Buffer]] = []
     capacity: list[int] = []

@@ -1,0 +1,49 @@
+"""Tensors that stay where the device can read them."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml.dtypes import Array, DType
+
+
+class DeviceTensor:
+    """A result that was left on the device, and never changes. Any run accepts it as an input.
+
+    `numpy.asarray(tensor)` gives a copy on the host.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a device tensor can only be copied to the host")
+        return np.asarray(self._download(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldArray, (self._download(),)
+
+    def __repr__(self) -> str:
+        return f"<DeviceTensor {self.dtype.name}{list(self.shape)}>"
+
+    def _download(self) -> Array:
+        raise NotImplementedError
+
+
+class HeldArray(DeviceTensor):
+    """A device tensor in host memory. Nothing else may write to its array."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array.shape, array.dtype)
+        self.array = array
+
+    def _download(self) -> Array:
+        return self.array.copy()
+
+
+def on_host(value: Any) -> Any:
+    """A device tensor as an array that must not be written to. Any other value as it is."""
+    if not isinstance(value, DeviceTensor):
+        return value
+    return value.array if isinstance(value, HeldArray) else np.asarray(value)

@@ -1,0 +1,155 @@
+"""The memory of one device, which all its executables share."""
+
+import collections
+import contextlib
+import hashlib
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.engines.device_tensor import DeviceTensor
+from onnx_plaidml.errors import DeviceError
+
+_SMALLEST_ALLOCATION = 64  # OpenCL has no empty buffers
+_SMALLEST_LOAN = 256 * 1024  # below this, a copy costs less than a new buffer and its mapping
+_MAX_SPARE_BUFFERS = 256
+_MAX_SPARE_BYTES = 64 * 1024 * 1024
+
+
+@contextlib.contextmanager
+def driver_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (cl.Error, MemoryError) as error:
+        raise DeviceError(f"the OpenCL driver failed to {action}: {error}") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A constant on the device. It stays there as long as an executable holds this."""
+
+    memory: cl.Buffer
+
+
+class Storage:
+    def __init__(self, context: cl.Context) -> None:
+        self.context = context
+        device = context.devices[0]
+        self._limit = device.max_mem_alloc_size
+        self._alignment = max(device.mem_base_addr_align // 8, 64)
+        self._is_host_memory = not device.type & cl.device_type.GPU and bool(
+            device.type & cl.device_type.CPU
+        )
+        self._queue = cl.CommandQueue(context)
+        self._lock = threading.Lock()
+        self._weights = weakref.WeakValueDictionary[bytes, Weights]()
+        self._spare: dict[int, list[cl.Buffer]] = {}
+        self._spare_bytes = self._spare_count = 0
+        # A finaliser may run while its own thread holds the lock, so it only appends here.
+        self._returned: collections.deque[cl.Buffer] = collections.deque(maxlen=_MAX_SPARE_BUFFERS)
+
+    def allocate(self, size: int, headroom: int = 0) -> cl.Buffer:
+        self._require_room(size)
+        size = min(max(size + headroom, _SMALLEST_ALLOCATION), self._limit)
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+
+    def weights(self, array: Array) -> Weights:
+        """Constants are known by their bytes, since each lowering folds and packs them anew."""
+        self._require_room(array.nbytes)
+        cells = as_bytes(array)
+        key = hashlib.sha256(cells.data).digest()
+        with self._lock:
+            if (weights := self._weights.get(key)) is None:
+                flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+                memory = (
+                    cl.Buffer(self.context, flags, hostbuf=cells)
+                    if cells.size
+                    else self.allocate(0)
+                )
+                weights = self._weights[key] = Weights(memory)
+            return weights
+
+    def tensor(self, shape: tuple[int, ...], dtype: DType, size: int) -> "OpenCLTensor":
+        """A tensor of `size` bytes for a kernel to fill, in the memory of a dropped one if any."""
+        self._require_room(size)
+        step = max(1 << max(size.bit_length() - 3, 0), _SMALLEST_ALLOCATION)
+        capacity = min(max(-(-size // step), 1) * step, self._limit)
+        with self._lock:
+            while self._returned:
+                self._keep_spare(self._returned.popleft())
+            if spare := self._spare.get(capacity):
+                self._spare_bytes -= capacity
+                self._spare_count -= 1
+                return OpenCLTensor(shape, dtype, self, spare.pop())
+        return OpenCLTensor(shape, dtype, self, self.allocate(capacity))
+
+    def take_back(self, memory: cl.Buffer) -> None:
+        if memory.size <= _MAX_SPARE_BYTES // 16:
+            self._returned.append(memory)
+
+    def download(self, tensor: "OpenCLTensor") -> Array:
+        array = np.empty(tensor.shape, tensor.dtype)
+        if array.size:
+            with driver_errors("copy a tensor to the host"):
+                cl.enqueue_copy(self._queue, as_bytes(array), tensor.memory)
+        return array
+
+    def lends(self, size: int) -> bool:
+        """Whether kernels should work in an array of so many bytes, rather than in a copy."""
+        return self._is_host_memory and size >= _SMALLEST_LOAN
+
+    def is_aligned(self, array: Array) -> bool:
+        return not array.ctypes.data % self._alignment
+
+    def aligned_bytes(self, size: int) -> Array:
+        block = np.empty(size + self._alignment, np.uint8)
+        start = -block.ctypes.data % self._alignment
+        return block[start : start + size]
+
+    def borrow(self, cells: Array, access: int) -> cl.Buffer:
+        """A buffer in the memory of an aligned array."""
+        self._require_room(cells.nbytes)
+        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=cells)
+
+    def _keep_spare(self, memory: cl.Buffer) -> None:
+        if (
+            self._spare_bytes + memory.size > _MAX_SPARE_BYTES
+            or self._spare_count == _MAX_SPARE_BUFFERS
+        ):
+            self._spare.clear()
+            self._spare_bytes = self._spare_count = 0
+        self._spare.setdefault(memory.size, []).append(memory)
+        self._spare_bytes += memory.size
+        self._spare_count += 1
+
+    def _require_room(self, size: int) -> None:
+        if size > self._limit:
+            raise DeviceError(
+                f"a tensor needs {size:,} bytes; the device allows {self._limit:,} at most"
+            )
+
+
+class OpenCLTensor(DeviceTensor):
+    """A run waits for its kernels, so none is using the memory when the tensor is dropped."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DType, storage: Storage, memory: cl.Buffer
+    ) -> None:
+        super().__init__(shape, dtype)
+        self.storage, self.memory = storage, memory
+
+    def __del__(self) -> None:
+        self.storage.take_back(self.memory)
+
+    def _download(self) -> Array:
+        return self.storage.download(self)
+
+
+def as_bytes(array: Array) -> Array:
+    """The buffer protocol does not know ml_dtypes' types."""
+    return array.reshape(-1).view(np.uint8)

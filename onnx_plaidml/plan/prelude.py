@@ -1,0 +1,98 @@
+"""Split a program into what the device computes and a prelude on the host.
+
+The prelude holds what follows from the sizes alone, such as shape arithmetic and the coordinates
+of a Resize. Its results reach the device as tables. Masks and broadcasts are built from such
+tables on the device, where they fuse into their readers.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from onnx_plaidml import dtypes, tile
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.tile import Function, Program
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.functions import COMPARISONS
+from onnx_plaidml.tile.program import label, replace_operands
+
+_EXACT_ON_FLOATS = COMPARISONS | {Function.SELECT, Function.CAST, Function.MIN, Function.MAX}
+_SMALL_TABLE = 1024
+
+
+class Split(NamedTuple):
+    on_device: dict[t.Tensor, t.Tensor]
+    """The device's form of each tensor that depends on data."""
+    tables: dict[t.Tensor, t.Input]
+    """For the results of the prelude that the device reads, the inputs that stand for them."""
+
+
+def without_repeats(program: Program) -> Program:
+    """An equal program, in which the shape arithmetic that each layer repeats appears once."""
+    first: dict[object, t.Tensor] = {}
+    from_sizes: set[t.Tensor] = set()
+
+    def rule(tensor: t.Tensor) -> t.Tensor:
+        if isinstance(tensor, t.Input) or not from_sizes.issuperset(tensor.operands):
+            return tensor
+        from_sizes.add(tensor)
+        key = type(tensor), tensor.shape, tensor.dtype, tensor.operands, _definition(tensor)
+        return first.setdefault(key, tensor)
+
+    return program.rewritten(rule)
+
+
+def _definition(tensor: t.Tensor) -> Hashable:
+    """What tells a statement from others of its kind, shape, type and operands."""
+    match tensor:
+        case t.Constant() if tensor.size == 1 and dtypes.is_arithmetic(tensor.dtype):
+            return tensor.array.tobytes()
+        case t.Sizes():
+            return tensor.values
+        case t.Iota() | t.Reshape():
+            return None
+        case t.Elementwise():
+            return tensor.function
+        case t.Concat():
+            return tensor.axis
+        case t.View():
+            return tensor.axes, tensor.read.positions
+    return tensor
+
+
+def split(program: Program, supports: Callable[[DType], bool]) -> Split:
+    from_data: set[t.Tensor] = set(program.inputs)
+    for tensor in program.tensors:
+        if not from_data.isdisjoint(tensor.operands):
+            from_data.add(tensor)
+    computed = set(from_data)
+    for tensor in reversed(program.tensors):
+        if tensor in computed:
+            computed.update(o for o in tensor.operands if _suits_the_device(o, supports))
+    forms: dict[t.Tensor, t.Tensor] = {tensor: tensor for tensor in program.inputs}
+    tables: dict[t.Tensor, t.Input] = {}
+    for tensor in program.tensors:
+        if tensor in computed and tensor.operands:
+            replacements = {}
+            for operand in tensor.operands:
+                if operand in forms:
+                    replacements[operand] = forms[operand]
+                elif not isinstance(operand, t.Constant):
+                    table = tile.placeholder(f"table{len(tables)}", operand.shape, operand.dtype)
+                    replacements[operand] = tables.setdefault(operand, table)
+            forms[tensor] = label(replace_operands(tensor, replacements), tensor.origin)
+    return Split({tensor: form for tensor, form in forms.items() if tensor in from_data}, tables)
+
+
+def _suits_the_device(tensor: t.Tensor, supports: Callable[[DType], bool]) -> bool:
+    """Whether a tensor may be large, and any device would give exactly what the host does."""
+    long_axes = [size for size in tensor.shape if size != 1]
+    if len(long_axes) < 2 or (isinstance(tensor.size, int) and tensor.size <= _SMALL_TABLE):
+        return False
+    types = {tensor.dtype, *(operand.dtype for operand in tensor.operands)}
+    if dtypes.FLOAT64 in types or not all(map(supports, types)):
+        return False
+    if isinstance(tensor, t.Elementwise):
+        is_float = any(map(dtypes.is_float, types))
+        scales = tensor.function in (Function.MUL, Function.NEG) and tensor.dtype == dtypes.FLOAT32
+        return not is_float or scales or tensor.function in _EXACT_ON_FLOATS
+    return isinstance(tensor, t.View | t.Reshape | t.Concat | t.Gather)
