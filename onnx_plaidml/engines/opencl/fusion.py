@@ -42,7 +42,7 @@ class Fusion:
 
 def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
     fusion = Fusion()
-    forced = {*program.outputs, *also_stored, *_slow_views(program)}
+    forced = {*program.outputs, *also_stored, *_slow_views(program, also_stored)}
     follows_contraction = _following_contractions(program)
     uses: dict[t.Tensor, dict[_Use, None]] = collections.defaultdict(dict)
     statements: collections.Counter[t.Tensor] = collections.Counter()
@@ -135,7 +135,7 @@ def _following_contractions(program: Program) -> set[t.Tensor]:
     return found
 
 
-def _slow_views(program: Program) -> set[t.Tensor]:
+def _slow_views(program: Program, stored: set[t.Tensor]) -> set[t.Tensor]:
     """The views that a product would read again and again with divisions or long strides."""
     slow: set[t.Tensor] = set()
     for tensor in program.tensors:
@@ -143,7 +143,7 @@ def _slow_views(program: Program) -> set[t.Tensor]:
             continue
         for read in tensor.reads:
             operand, is_merged = read.tensor, False
-            while isinstance(operand, t.View | t.Reshape):
+            while isinstance(operand, t.View | t.Reshape) and operand not in stored:
                 if isinstance(operand, t.Reshape):
                     groups = reshape_groups(operand.source.shape, operand.shape)
                     is_merged |= any(len(source_axes) > 1 for source_axes, _ in groups)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -12,6 +12,8 @@ from onnx_plaidml.engines.opencl.values import Buffer, Conditions, Value, Variab
 from onnx_plaidml.tile import Index, Size, product
 from onnx_plaidml.tile.algebra import recombined
 
+MAX_BUFFERS = 96
+"""For one kernel. OpenCL promises room for 128 arguments, and sizes need some."""
 SCRATCH_BYTES = 256 * 1024
 """The most private memory for a CPU work item. It is on the stack, which may be 512 KiB."""
 
@@ -170,9 +172,10 @@ class KernelBuilder:
     @contextlib.contextmanager
     def serially(self) -> Iterator[None]:
         """Run a whole schedule inside this work item: what it makes parallel becomes loops."""
+        outer = self._serial_loops
         with contextlib.ExitStack() as self._serial_loops:
             yield
-        self._serial_loops = None
+        self._serial_loops = outer
 
     @contextlib.contextmanager
     def loop(
@@ -188,10 +191,18 @@ class KernelBuilder:
         self._add(loop)
 
     @contextlib.contextmanager
-    def loops(self, indexes: Sequence[Index]) -> Iterator[dict[Index, Size]]:
-        """Nested loops; gives the position to substitute for each of `indexes`."""
+    def loops(
+        self, indexes: Sequence[Index], unrolled: Collection[int] = ()
+    ) -> Iterator[dict[Index, Size]]:
+        """Nested loops; gives the position to substitute for each of `indexes`.
+
+        Loops whose extent is among `unrolled` are unrolled.
+        """
         with contextlib.ExitStack() as stack:
-            yield {i: stack.enter_context(self.loop(i.name, i.extent)) for i in indexes}
+            yield {
+                i: stack.enter_context(self.loop(i.name, i.extent, unrolled=i.extent in unrolled))
+                for i in indexes
+            }
 
     @contextlib.contextmanager
     def when(self, condition: Conditions | Value) -> Iterator[None]:

@@ -99,12 +99,17 @@ class _Printer:
                 ):
                     self._scopes[-1].names[s.index] = name
                     self._block(s.body)
+            case k.Branch(condition=()):
+                self._block(s.body)
             case k.Branch():
-                with self._scope(f"if ({self._condition(s.condition)})"):
+                # Both sides may add lines before the branch, so it is written out last.
+                lines: list[str] = []
+                with self._scope(f"if ({self._condition(s.condition)})", into=lines):
                     self._block(s.body)
                 if s.otherwise:
-                    with self._scope("else"):
+                    with self._scope("else", into=lines):
                         self._block(s.otherwise)
+                self._scopes[-1].lines += lines
             case k.Break():
                 self._line("break;")
             case k.Let():
@@ -226,7 +231,7 @@ class _Printer:
             terms = integers.terms_of(size).items()
             negative = integers.from_terms({m: -c for m, c in terms if c < 0})
             tests.append(f"{self._size(size + negative)} >= {self._size(negative)}")
-        return " && ".join(tests) or "1"
+        return " && ".join(tests)
 
     def _place(self, buffer: Buffer, address: Size) -> tuple[str, str, str]:
         """The address space, the array and the address."""
@@ -290,11 +295,12 @@ class _Printer:
         self._scopes[-1].lines.append(text)
 
     @contextlib.contextmanager
-    def _scope(self, *header: str) -> Iterator[None]:
+    def _scope(self, *header: str, into: list[str] | None = None) -> Iterator[None]:
         self._scopes.append(_Scope())
         yield
         lines = self._scopes.pop().lines
-        self._scopes[-1].lines += [
+        target = self._scopes[-1].lines if into is None else into
+        target += [
             *header[:-1],
             f"{header[-1]} {{",
             *(f"  {line}" for line in lines),

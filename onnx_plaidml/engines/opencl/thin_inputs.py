@@ -14,7 +14,7 @@ from onnx_plaidml.tile.integers import indexes_in
 from onnx_plaidml.tile.layout import data_and_weights, is_windowed
 from onnx_plaidml.tile.sizes import estimate
 
-_FEWEST_UNPADDED_CHANNELS = 8
+_FEWEST_UNPADDED_CHANNELS = 12
 
 
 def pad_thin_inputs(program: Program) -> tuple[Program, set[t.Tensor]]:

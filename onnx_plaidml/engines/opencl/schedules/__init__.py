@@ -1,11 +1,19 @@
 """Schedules give a stage its loops. Each module is one schedule, or parts that several share."""
 
 import collections
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from onnx_plaidml.engines.opencl.elementary import inline_functions
 from onnx_plaidml.engines.opencl.kernel import Kernel
-from onnx_plaidml.engines.opencl.schedules import cells, ordered, product, ranking, strips, winograd
+from onnx_plaidml.engines.opencl.schedules import (
+    cells,
+    ordered,
+    product,
+    ranking,
+    serial,
+    strips,
+    winograd,
+)
 from onnx_plaidml.engines.opencl.schedules.row_groups import RowGroup, group_rows
 from onnx_plaidml.engines.opencl.stages import OrderedStage, Ranking, Repeat, Stage, Step, stages_in
 from onnx_plaidml.engines.opencl.target import Target
@@ -16,10 +24,22 @@ def schedule(
     steps: Sequence[Step], outputs: Collection[Buffer], target: Target
 ) -> list[Kernel | Repeat]:
     """The kernels for all the steps, in order."""
+    if target.is_cpu:
+        steps = _with_inline_functions(steps)
     uses = collections.Counter(outputs)
     for stage in stages_in(steps):
         uses.update({stage.buffer, *stage.buffers_read})
     return _Scheduler(uses, target).schedule(steps)
+
+
+def _with_inline_functions(steps: Sequence[Step]) -> list[Step]:
+    changed = list(steps)
+    for position, step in enumerate(steps):
+        if isinstance(step, Stage):
+            changed[position] = step.with_values(inline_functions)
+        elif isinstance(step, Repeat):
+            changed[position] = Repeat(step.step, _with_inline_functions(step.body))
+    return changed
 
 
 class _Scheduler:
@@ -27,10 +47,9 @@ class _Scheduler:
         self._uses, self._target = uses, target
 
     def schedule(self, steps: Sequence[Step]) -> list[Kernel | Repeat]:
-        grouped: Sequence[Step | RowGroup] = steps
+        grouped: Iterable[Step | RowGroup | Kernel] = steps
         if self._target.is_cpu:
-            steps = [s.with_values(inline_functions) if isinstance(s, Stage) else s for s in steps]
-            grouped = group_rows(steps, self._pays)
+            grouped = serial.gather_small(group_rows(steps, self._pays), self._target)
         return [kernel for step in grouped for kernel in self._kernels(step)]
 
     def _pays(self, group: RowGroup) -> bool:

@@ -3,18 +3,21 @@
 It serves elementwise work, copies, reductions, pooling and depthwise convolution.
 """
 
-import dataclasses
+import math
+from collections.abc import Sequence
 
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.kernel import Kernel, KernelBuilder
 from onnx_plaidml.engines.opencl.schedules import spreading
-from onnx_plaidml.engines.opencl.schedules.reducing import reduce
+from onnx_plaidml.engines.opencl.schedules.reducing import reduce_runs
 from onnx_plaidml.engines.opencl.stages import Stage
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.vectors import has_unit_stride, is_contiguous
-from onnx_plaidml.tile import Index, Size, integers
-from onnx_plaidml.tile.algebra import coefficient
+from onnx_plaidml.tile import Index, Size
 from onnx_plaidml.tile.sizes import estimate
+
+_MAX_VECTORS_IN_A_BLOCK = 8
+_LONG_FORMULA = 20
 
 
 def schedule(stage: Stage, target: Target) -> Kernel:
@@ -30,19 +33,11 @@ def emit(k: KernelBuilder, stage: Stage, target: Target) -> None:
     lanes = lanes_for(stage, target)
     if lanes == 1:
         with spreading.spread(k, stage.axes, work, target) as positions:
-            emit_run(k, stage.at(positions), Index("none", 1), 0, 1, 1, 1, target)
+            _emit_runs(k, stage.at(positions), Index("none", 1), [(0, 1)], target)
+    elif stage.reduction and isinstance(stage.axes[-1].extent, int):
+        _emit_blocks(k, stage, work, lanes, target)
     else:
-        *outer, last = stage.axes
-        chunk = max(1, spreading.WORK_PER_ITEM // work) * lanes
-        chunk = max(chunk, 4 * lanes)
-        row_work = work * max(1, estimate(last.extent) // lanes)
-        if estimate(last.extent) <= 2 * chunk and outer:
-            with spreading.spread(k, outer, row_work, target) as positions:
-                emit_run(k, stage.at(positions), last, 0, last.extent, last.extent, lanes, target)
-        else:
-            positions = {axis: k.parallel(axis.name, axis.extent) for axis in outer}
-            start, count = spreading.parallel_chunks(k, last, chunk)
-            emit_run(k, stage.at(positions), last, start, count, chunk, lanes, target)
+        _emit_rows(k, stage, work, lanes, target)
 
 
 def lanes_for(stage: Stage, target: Target) -> int:
@@ -62,55 +57,60 @@ def lanes_for(stage: Stage, target: Target) -> int:
     return lanes if sum(isinstance(value, v.Call | v.MultiplyAdd) for value in values) > 8 else 1
 
 
-def emit_run(
-    k: KernelBuilder,
-    stage: Stage,
-    axis: Index,
-    start: Size,
-    count: Size,
-    limit: Size,
-    lanes: int,
-    target: Target,
+def _emit_rows(k: KernelBuilder, stage: Stage, work: int, lanes: int, target: Target) -> None:
+    """One vector after another. A work item takes some rows, or a chunk of a long one."""
+    *outer, last = stage.axes
+    chunk = max(4, spreading.WORK_PER_ITEM // work) * lanes
+
+    def emit_row(row: Stage, start: Size, count: Size, limit: Size) -> None:
+        for run in spreading.vector_runs(k, start, count, limit, lanes, last.extent):
+            _emit_runs(k, row, last, [run], target)
+
+    if estimate(last.extent) <= 2 * chunk and outer:
+        row_work = work * max(1, estimate(last.extent) // lanes)
+        with spreading.spread(k, outer, row_work, target) as positions:
+            emit_row(stage.at(positions), 0, last.extent, last.extent)
+    else:
+        positions = {axis: k.parallel(axis.name, axis.extent) for axis in outer}
+        emit_row(stage.at(positions), *spreading.parallel_chunks(k, last, chunk), chunk)
+
+
+def _emit_blocks(k: KernelBuilder, stage: Stage, work: int, lanes: int, target: Target) -> None:
+    """Several vectors side by side, which share the tests for padding and hide latency."""
+    *outer, last = stage.axes
+    vectors, rest = divmod(int(last.extent), lanes)
+    rows = math.prod(estimate(axis.extent) for axis in outer)
+    most = _MAX_VECTORS_IN_A_BLOCK if len(v.subvalues(stage.value)) < _LONG_FORMULA else 4
+    if not k.is_serial:
+        most = max(2, min(most, rows * vectors // target.cores))
+    size = max(range(1, most + 1), key=lambda n: (vectors % n == 0 and 2 * n >= most, n))
+    size = min(size, vectors)
+    whole, left = divmod(vectors, size)
+
+    def block(start: Size, count: int) -> list[tuple[Size, int]]:
+        return [(start + n * lanes, lanes) for n in range(count)]
+
+    remainder = [
+        *block(whole * size * lanes, left),
+        *spreading.narrower_runs(vectors * lanes, rest),
+    ]
+    blocks = k.index("block", whole + bool(remainder))
+    with spreading.spread(k, [*outer, blocks], work * size, target, unrolled=()) as positions:
+        number = positions.pop(blocks)
+        row = stage.at(positions)
+        with k.when((whole - 1 - number,) if remainder else ()):
+            _emit_runs(k, row, last, block(number * size * lanes, size), target)
+        if remainder:
+            with k.otherwise():
+                _emit_runs(k, row, last, remainder, target)
+
+
+def _emit_runs(
+    k: KernelBuilder, stage: Stage, axis: Index, runs: Sequence[tuple[Size, int]], target: Target
 ) -> None:
-    """Compute `count` cells along `axis`. A window wholly inside its input needs no tests."""
-
-    def run(stage: Stage, is_hot: bool) -> None:
-        for at, width in spreading.vector_runs(k, start, count, limit, lanes):
-            result = None
-            if stage.reduction:
-                result = reduce(k, stage.reduction, axis, at, width, target, is_hot)
-            spreading.finish_run(k, stage, result, axis, at, width)
-
-    inside = _interior(stage, axis) if target.is_cpu else None
-    if inside is None:
-        run(stage, True)
-        return
-    with k.when(inside[0]):
-        run(inside[1], True)
-    with k.otherwise():
-        run(stage, lanes > 1)
-
-
-def _interior(stage: Stage, axis: Index) -> tuple[v.Conditions, Stage] | None:
-    """When every term of the reduction is in range, and the stage without the tests for that."""
-    if not stage.reduction:
-        return None
-    conditions: list[Size] = []
-    factors = []
-    for factor in stage.reduction.factors:
-        if isinstance(factor, v.Guarded):
-            for condition in factor.conditions:
-                worst = {}
-                for index in stage.reduction.axes:
-                    step = coefficient(condition, index)
-                    if not isinstance(step, int):
-                        return None
-                    worst[index] = index.extent - 1 if step < 0 else 0
-                conditions.append(integers.substitute(condition, worst))
-            factor = factor.inside
-        factors.append(factor)
-    remaining = v.open_conditions(conditions)
-    if not remaining or any(axis in integers.indexes_in(c) for c in remaining):
-        return None
-    reduction = dataclasses.replace(stage.reduction, factors=tuple(factors))
-    return remaining, dataclasses.replace(stage, reduction=reduction)
+    """Compute and store vectors of cells along `axis`, each given by its position and lanes."""
+    results: Sequence[v.Value | None] = [None] * len(runs)
+    if stage.reduction:
+        results = reduce_runs(k, stage.reduction, axis, runs, target)
+    for result, run in zip(results, runs, strict=True):
+        spreading.finish_run(k, stage, result, axis, *run)

@@ -10,7 +10,13 @@ from onnx_plaidml.tile.sizes import estimate
 
 
 def schedule(step: OrderedStage, target: Target) -> Kernel:
-    k, stage = KernelBuilder(), step.stage
+    k = KernelBuilder()
+    emit(k, step, target)
+    return k.finish("ordered", step.stage.origins)
+
+
+def emit(k: KernelBuilder, step: OrderedStage, target: Target) -> None:
+    stage = step.stage
     free = [axis for axis in stage.axes if axis not in step.ordered]
     work = work_of(stage) * estimate(product(axis.extent for axis in step.ordered))
     # A CPU's innermost loop should follow memory, and a scatter is free to.
@@ -26,4 +32,3 @@ def schedule(step: OrderedStage, target: Target) -> Kernel:
                 k.assign(running, cell.reduction.step(running, cell.reduction.factors))
                 value = v.replace(value, {cell.reduction.result: running})
             k.store(cell.buffer, cell.address, value)
-    return k.finish("ordered", stage.origins)

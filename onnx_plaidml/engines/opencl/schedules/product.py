@@ -9,10 +9,11 @@ multiplies it by one scalar for each of the tile's rows.
 import contextlib
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.kernel import Kernel, KernelBuilder
-from onnx_plaidml.engines.opencl.schedules import spreading
+from onnx_plaidml.engines.opencl.schedules import cells, spreading
 from onnx_plaidml.engines.opencl.schedules.panels import constant_cells, pack
 from onnx_plaidml.engines.opencl.schedules.register_tile import RegisterTile
 from onnx_plaidml.engines.opencl.schedules.tiling import Tiling, choose_tiling
@@ -84,7 +85,10 @@ def schedule(problem: Product, target: Target) -> list[Kernel | Stage]:
 
 
 def emit(k: KernelBuilder, problem: Product, target: Target) -> list[Stage]:
-    """Write the product's loops; gives the stages that must run before them."""
+    """Write the product's loops; gives the stages that must run before them.
+
+    Inside a serial kernel those stages are written too, and none is left.
+    """
     tiling = tiling_for(problem, target, k.is_serial)
     panels, packing = pack(
         problem.weights,
@@ -94,20 +98,26 @@ def emit(k: KernelBuilder, problem: Product, target: Target) -> list[Stage]:
         tiling.width,
         problem.stage.origins,
     )
-    batch = {axis: k.parallel(axis.name, axis.extent) for axis in problem.batch}
+    while k.is_serial and packing:
+        with k.serially():
+            cells.emit(k, packing.pop(), target)
+    outside = () if tiling.batch_inside else problem.batch
+    batch = {axis: k.parallel(axis.name, axis.extent) for axis in outside}
     tiles = k.index("tiles", ceil_divide(problem.row_count, tiling.rows))
     first_tile, tile_count = spreading.parallel_chunks(k, tiles, tiling.tiles_per_item)
     all_panels = k.index("panels", panels.count)
     first_panel, panel_count = spreading.parallel_chunks(k, all_panels, tiling.panels_per_item)
-    loops = {
+    loops: dict[str, contextlib.AbstractContextManager[Any]] = {
         "tile": k.loop("tile", tile_count, tiling.tiles_per_item),
+        "batch": k.loops(problem.batch[len(outside) :]),
         "panel": k.loop("panel", panel_count, tiling.panels_per_item),
     }
-    order = ("tile", "panel") if tiling.panels_inside else ("panel", "tile")
     with contextlib.ExitStack() as stack:
+        order = loops if tiling.panels_inside else reversed(loops)
         at = {name: stack.enter_context(loops[name]) for name in order}
         tile = k.let("tile", first_tile + at["tile"], tiles.extent)
         panel = k.let("panel", first_panel + at["panel"], panels.count)
+        batch |= at["batch"]
         RegisterTile(k, problem, tiling, panels, batch, tile * tiling.rows, panel).emit(at["tile"])
     return packing
 
@@ -121,4 +131,5 @@ def tiling_for(problem: Product, target: Target, is_serial: bool = False) -> Til
         estimate(problem.depth[-1].extent),
         problem.reduction.dtype,
         dataclasses.replace(target, cores=0) if is_serial else target,
+        is_grouped=bool(problem.batch) and problem.stage.axes[-2] == problem.batch[-1],
     )

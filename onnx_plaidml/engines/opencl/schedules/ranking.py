@@ -17,7 +17,7 @@ _MAX_HEAP_DEPTH = 64
 
 def schedule(ranking: Ranking, target: Target) -> Kernel:
     k, stage, count = KernelBuilder(), ranking.stage, ranking.place.extent
-    with spread(k, stage.axes, 16 * estimate(ranking.along.extent), target) as positions:
+    with spread(k, stage.axes, 16 * estimate(ranking.along.extent), target, ()) as positions:
         heap = _Heap(k, ranking, stage.at(positions))
         with k.loop("place", count) as place:
             heap.put(place, v.literal(_EMPTY, INT64))

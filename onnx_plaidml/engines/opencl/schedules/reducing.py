@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeGuard
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.engines.opencl import values as v
@@ -13,43 +13,97 @@ from onnx_plaidml.engines.opencl.stages import Reduction
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Value
 from onnx_plaidml.engines.opencl.vectors import across_lanes, is_contiguous, vectorise
-from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, least
+from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, least, product
 
-_MAX_UNROLLED_TERMS = 27
+_MAX_UNROLLED_TERMS = 9
 _TERMS_PER_PARTIAL_SUM = 1024
 """A float32 sum of a million equal terms in a row is 1% off, so long sums go in blocks."""
 
+Totals = Sequence[v.Variable]
+
 
 def reduce(
+    k: KernelBuilder, reduction: Reduction, axis: Index, at: Size, lanes: int, target: Target
+) -> Value:
+    """The reduction's result for `lanes` positions of `axis` from `at`."""
+    return reduce_runs(k, reduction, axis, [(at, lanes)], target)[0]
+
+
+def reduce_runs(
     k: KernelBuilder,
     reduction: Reduction,
     axis: Index,
-    at: Size,
-    lanes: int,
+    runs: Sequence[tuple[Size, int]],
     target: Target,
-    may_unroll: bool = True,
-) -> Value:
-    """The reduction's result for `lanes` positions of `axis` from `at`."""
-    factors = [vectorise(factor, axis, at, lanes) for factor in reduction.factors]
+) -> Sequence[Value]:
+    """The results for several vectors of positions of `axis`, in one pass over the terms."""
+    terms = [[vectorise(factor, axis, *run) for factor in reduction.factors] for run in runs]
+    totals = [k.variable("total", reduction.identity, lanes) for _, lanes in runs]
     axes = reduction.axes
-    inner_lanes = _lanes_along_terms(reduction, factors, target) if lanes == 1 else 1
-    extents = [index.extent for index in axes if isinstance(index.extent, int)]
-    is_short = len(extents) == len(axes) and math.prod(extents) <= _MAX_UNROLLED_TERMS
-    if not axes or (may_unroll and is_short and inner_lanes == 1):
-        result = reduction.identity
-        for cell in itertools.product(*map(range, extents)):
-            term = [v.substitute(factor, dict(zip(axes, cell, strict=True))) for factor in factors]
-            is_first = result is reduction.identity and len(term) == 1
-            result = term[0] if is_first else reduction.step(result, term)
-        return result
-    total = k.variable("total", reduction.identity, lanes)
-    with _blocks(k, reduction, total, inner_lanes) as (partial, positions, start, count, limit):
-        factors = [v.substitute(factor, positions) for factor in factors]
-        for position, width in vector_runs(k, start, count, limit, inner_lanes):
-            term = [vectorise(factor, axes[-1], position, width) for factor in factors]
-            accumulator = partial[width > 1]
-            k.assign(accumulator, reduction.step(accumulator, term))
-    return total
+    is_one_cell = len(runs) == runs[0][1] == 1
+    if is_one_cell and (lanes := _lanes_along_terms(reduction, terms[0], target)) > 1:
+        _add_vectors_of_terms(k, reduction, totals[0], terms[0], lanes)
+    elif isinstance(count := product(i.extent for i in axes), int) and count <= _MAX_UNROLLED_TERMS:
+        for cell in itertools.product(*(range(index.extent) for index in axes)):
+            _add_terms(k, reduction, totals, terms, dict(zip(axes, cell, strict=True)))
+    else:
+        with (
+            _blocks(k, reduction, totals, _TERMS_PER_PARTIAL_SUM) as (
+                parts,
+                at,
+                start,
+                count,
+                limit,
+            ),
+            k.loop(axes[-1].name, count, limit) as position,
+        ):
+            _add_terms(k, reduction, parts, terms, {**at, axes[-1]: start + position})
+    return totals
+
+
+def _add_terms(
+    k: KernelBuilder,
+    reduction: Reduction,
+    totals: Totals,
+    terms: Sequence[Sequence[Value]],
+    positions: Mapping[Index, Size],
+) -> None:
+    """Add one term to each total. If all lie in the padding together, one test skips them."""
+    terms = [[v.substitute(factor, positions) for factor in term] for term in terms]
+    padding = [{f.conditions for f in term if _is_padded(f, reduction)} for term in terms]
+    shared = set.intersection(*padding)
+    with k.when(tuple(c for conditions in sorted(shared, key=repr) for c in conditions)):
+        for total, term in zip(totals, terms, strict=True):
+            inside = [
+                f.inside if _is_padded(f, reduction) and f.conditions in shared else f for f in term
+            ]
+            k.assign(total, reduction.step(total, inside))
+
+
+def _is_padded(factor: Value, reduction: Reduction) -> TypeGuard[v.Guarded]:
+    identity = v.literal(reduction.aggregate.identity(factor.dtype), factor.dtype)
+    return isinstance(factor, v.Guarded) and factor.outside is identity
+
+
+def _add_vectors_of_terms(
+    k: KernelBuilder, reduction: Reduction, total: v.Variable, factors: Sequence[Value], lanes: int
+) -> None:
+    last, block = reduction.axes[-1], _TERMS_PER_PARTIAL_SUM * lanes
+    with _blocks(k, reduction, [total], block) as ((part,), outer, start, count, limit):
+
+        def add(vector: Value) -> None:
+            merged = across_lanes(reduction.aggregate, vector)
+            k.assign(part, v.call(reduction.aggregate.function, merged, part))
+
+        factors = [v.substitute(factor, outer) for factor in factors]
+        side_by_side = k.variable("lanes", reduction.identity, lanes)
+        for position, width in vector_runs(k, start, count, limit, lanes, last.extent):
+            term = [vectorise(factor, last, position, width) for factor in factors]
+            if width == lanes:
+                k.assign(side_by_side, reduction.step(side_by_side, term))
+            else:
+                add(k.variable("rest", reduction.step(reduction.identity, term), width))
+        add(side_by_side)
 
 
 def _lanes_along_terms(reduction: Reduction, factors: Sequence[Value], target: Target) -> int:
@@ -61,44 +115,40 @@ def _lanes_along_terms(reduction: Reduction, factors: Sequence[Value], target: T
     if lanes < 4 or not all(is_contiguous(factor, last, lanes) for factor in factors):
         return 1
     # Twice the machine's width gives two independent chains of additions.
-    is_long = not isinstance(last.extent, int) or last.extent % (2 * lanes) == 0
-    return min(16, 2 * lanes) if is_long and isinstance(last.extent, int) else lanes
+    return (
+        min(16, 2 * lanes) if isinstance(last.extent, int) and last.extent >= 4 * lanes else lanes
+    )
 
 
 @contextlib.contextmanager
 def _blocks(
-    k: KernelBuilder, reduction: Reduction, total: v.Variable, inner_lanes: int
-) -> Iterator[tuple[Sequence[v.Variable], Mapping[Index, Size], Size, Size, Size]]:
+    k: KernelBuilder, reduction: Reduction, totals: Totals, block: int
+) -> Iterator[tuple[Totals, Mapping[Index, Size], Size, Size, Size]]:
     """Loop over all but the last reduced axis, and over blocks of that one.
 
-    Gives the accumulators for single terms and for vectors of terms, the other axes' positions,
-    and the block's start, length and greatest length.
+    Gives the accumulators, the other axes' positions, and the block's start, length and
+    greatest length.
     """
     *outer, last = reduction.axes
-    function = reduction.aggregate.function
-    rounds = reduction.aggregate is Aggregate.SUM and dtypes.is_float(reduction.dtype)
-    block = _TERMS_PER_PARTIAL_SUM * inner_lanes
-    is_long = rounds and not (isinstance(last.extent, int) and last.extent <= block)
+    count = product(index.extent for index in reduction.axes)
+    is_sum = reduction.aggregate is Aggregate.SUM and dtypes.is_float(reduction.dtype)
+    rounds = is_sum and not (isinstance(count, int) and count <= block)
 
     @contextlib.contextmanager
-    def partial_sum(into: v.Variable) -> Iterator[v.Variable]:
-        part = k.variable("part", reduction.identity, into.lanes) if rounds else into
-        yield part
-        if rounds:
-            k.assign(into, v.call(function, into, part))
+    def partial_sums(wholes: Totals) -> Iterator[Totals]:
+        parts = [k.variable("part", reduction.identity, whole.lanes) for whole in wholes]
+        yield parts
+        for whole, part in zip(wholes, parts, strict=True):
+            k.assign(whole, whole + part)
 
     with contextlib.ExitStack() as stack:
         positions: dict[Index, Size] = {}
         for index in outer:
             positions[index] = stack.enter_context(k.loop(index.name, index.extent))
-            total = stack.enter_context(partial_sum(total))
-        start: Size = 0
-        count = limit = last.extent
-        if is_long:
-            start = stack.enter_context(k.loop("block", ceil_divide(last.extent, block))) * block
-            count, limit = least(last.extent - start, block), block
-            total = stack.enter_context(partial_sum(total))
-        vector = k.variable("lanes", reduction.identity, inner_lanes) if inner_lanes > 1 else total
-        yield (total, vector), positions, start, count, limit
-        if inner_lanes > 1:
-            k.assign(total, v.call(function, total, across_lanes(reduction.aggregate, vector)))
+            totals = stack.enter_context(partial_sums(totals)) if rounds else totals
+        if not rounds or (isinstance(last.extent, int) and last.extent <= block):
+            yield totals, positions, 0, last.extent, last.extent
+            return
+        start = stack.enter_context(k.loop("block", ceil_divide(last.extent, block))) * block
+        parts = stack.enter_context(partial_sums(totals))
+        yield parts, positions, start, least(last.extent - start, block), block

@@ -19,7 +19,7 @@ from onnx_plaidml.engines.opencl.values import Buffer, Value
 from onnx_plaidml.tile import Index, Size, least
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.integers import indexes_in
-from onnx_plaidml.tile.sizes import ravel, unravel
+from onnx_plaidml.tile.sizes import estimate, ravel, unravel
 
 if TYPE_CHECKING:
     from onnx_plaidml.engines.opencl.schedules.product import Product
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _MAX_UNROLLED_DEPTH = 4
 _MAX_UNROLLED_FINISH = 12
 """A longer formula after the sum is written once, in a loop, to keep compilation quick."""
+_SHALLOW = 128
+"""Up to this depth, finishing in a loop is a noticeable part of a tile's time."""
 
 Sums = Sequence[Sequence[v.Variable]]
 
@@ -50,8 +52,18 @@ class RegisterTile:
             rows = [self.k.let("row", least(row, last), problem.row_count) for row in rows]
         sums = self._accumulate([v.substitute(problem.data, self._cell(r)) for r in rows], turn)
         is_short = len(v.subvalues(problem.stage.value)) <= _MAX_UNROLLED_FINISH
-        if is_short and problem.column.extent % tiling.width == 0:
+        columns = problem.column.extent
+        if is_short and columns % tiling.width == 0:
             self._finish_from_registers(rows, sums)
+        elif (
+            is_short
+            and estimate(problem.depth_count) <= _SHALLOW
+            and estimate(columns) > tiling.width
+        ):
+            with self.k.when((columns - (self.panel + 1) * tiling.width,)):
+                self._finish_from_registers(rows, sums)
+            with self.k.otherwise():
+                self._finish_in_a_loop(sums)
         else:
             self._finish_in_a_loop(sums)
 
@@ -114,7 +126,10 @@ class RegisterTile:
         with k.loop("n", rows, tiling.rows) as row:
             cell = self._cell(k.let("row", self.first_row + row, problem.row_count))
             stage = problem.stage.finishing_at(cell)
-            for at, lanes in spreading.vector_runs(k, 0, columns, tiling.width, tiling.lanes):
+            extent = problem.column.extent
+            for at, lanes in spreading.vector_runs(
+                k, 0, columns, tiling.width, tiling.lanes, extent
+            ):
                 result = v.load(results, row * tiling.width + at, lanes)
                 spreading.finish_run(k, stage, result, problem.column, first_column + at, lanes)
 

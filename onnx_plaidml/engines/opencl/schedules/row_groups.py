@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnx_plaidml.engines.opencl.kernel import MAX_BUFFERS
 from onnx_plaidml.engines.opencl.stages import Stage, Step
 from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile import Index, Size, product
@@ -20,7 +21,6 @@ from onnx_plaidml.tile.integers import indexes_in
 from onnx_plaidml.tile.sizes import unravel
 
 _MAX_STAGES = 8
-_MAX_BUFFERS = 96  # OpenCL promises room for 128 arguments
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGr
     touched = written.union(*(stage.buffers_read for stage in earlier))
     if written.isdisjoint(last.buffers_read) or last.buffer in touched or written & last.tables:
         return None
-    if len(stages) > _MAX_STAGES or len(touched | last.buffers_read) > _MAX_BUFFERS:
+    if len(stages) > _MAX_STAGES or len(touched | last.buffers_read) > MAX_BUFFERS:
         return None
     for length in range(len(last.axes), 0, -1):
         row = Index("row", product(axis.extent for axis in last.axes[:length]), is_axis=False)

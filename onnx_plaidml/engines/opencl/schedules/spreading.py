@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.kernel import KernelBuilder
@@ -10,7 +10,6 @@ from onnx_plaidml.engines.opencl.stages import Stage
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.vectors import has_unit_stride, vectorise
 from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
-from onnx_plaidml.tile.algebra import Least
 from onnx_plaidml.tile.integers import Operation, Poly
 from onnx_plaidml.tile.sizes import estimate
 
@@ -20,11 +19,16 @@ WORK_PER_ITEM = 16384
 
 @contextlib.contextmanager
 def spread(
-    k: KernelBuilder, axes: Sequence[Index], work: int, target: Target
+    k: KernelBuilder,
+    axes: Sequence[Index],
+    work: int,
+    target: Target,
+    unrolled: Collection[int] = range(5),
 ) -> Iterator[dict[Index, Size]]:
     """Visit all values of `axes`, each of which costs `work`; gives the position for each axis.
 
-    On a CPU the last axes become loops, until a work item has enough to do.
+    On a CPU the last axes become loops, until a work item has enough to do. The innermost
+    is unrolled if its extent is among `unrolled`.
     """
     outer = list(axes)
     inner: list[Index] = []
@@ -40,7 +44,8 @@ def spread(
         if chunked is not None:
             start, count = parallel_chunks(k, chunked, chunk)
             positions[chunked] = start + stack.enter_context(k.loop(chunked.name, count, chunk))
-        yield positions | stack.enter_context(k.loops(inner))
+        positions |= stack.enter_context(k.loops(inner[:-1]))
+        yield positions | stack.enter_context(k.loops(inner[-1:], unrolled))
 
 
 def parallel_chunks(k: KernelBuilder, axis: Index, chunk: int) -> tuple[Size, Size]:
@@ -50,36 +55,34 @@ def parallel_chunks(k: KernelBuilder, axis: Index, chunk: int) -> tuple[Size, Si
 
 
 def vector_runs(
-    k: KernelBuilder, start: Size, count: Size, limit: Size, lanes: int
+    k: KernelBuilder, start: Size, count: Size, limit: Size, lanes: int, extent: Size | None = None
 ) -> Iterator[tuple[Size, int]]:
-    """Cover `count` (at most `limit`) positions: whole vectors, then the rest one at a time.
+    """Cover `count` (at most `limit`) positions with whole vectors, and then the rest.
 
-    Gives a position and its lanes from inside each of the two loops.
+    Gives each position and its lanes from inside the loop for it. If the positions are a chunk
+    that starts at a whole vector, `extent` is that of their axis.
     """
-    whole, rest = count // lanes, count % lanes
-    if isinstance(count, Poly) and count.indexes and isinstance(limit, int):
-        # Chunks start at whole vectors, so a remainder comes only from the axis itself.
-        rest = 0 if _is_multiple(count, lanes) else rest
+    whole, rest = count // lanes, (count if extent is None else extent) % lanes
     if whole != 0:
         with k.loop("v", whole, limit // lanes, isinstance(whole, int) and whole <= 4) as vector:
             yield start + vector * lanes, lanes
-    if rest != 0:
-        with k.loop("rest", rest, lanes) as single:
-            yield start + whole * lanes + single, 1
+    end = start + whole * lanes
+    if not isinstance(rest, int):
+        with k.loop("rest", count % lanes, lanes) as single:
+            yield end + single, 1
+    elif rest and isinstance(count, int):
+        yield from narrower_runs(end, count % lanes)
+    elif rest:
+        with k.when((count % lanes - 1,)):
+            yield from narrower_runs(end, rest)
 
 
-def _is_multiple(size: Size, factor: int) -> bool:
-    """Whether a size is made of multiples of `factor` and of the least of such multiples."""
-    return all(
-        coefficient % factor == 0
-        or any(
-            isinstance(atom, Least)
-            and _is_multiple(atom.left, factor)
-            and _is_multiple(atom.right, factor)
-            for atom in monomial
-        )
-        for monomial, coefficient in integers.terms_of(size).items()
-    )
+def narrower_runs(start: Size, count: int) -> Iterator[tuple[Size, int]]:
+    """Cover less than a vector's positions with vectors of ever fewer lanes."""
+    for lanes in (8, 4, 2, 1):
+        if count & lanes:
+            yield start, lanes
+            start += lanes
 
 
 def store_run(

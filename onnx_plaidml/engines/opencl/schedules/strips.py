@@ -27,19 +27,18 @@ def pays(group: RowGroup, target: Target) -> bool:
     rows = estimate(group.row.extent)
     if _row_bytes(group) > SCRATCH_BYTES // _STRIPS_WITH_PRODUCTS[0]:
         return False
-    weight_bytes = 0
     for original, stage in zip(group.originals, group.stages, strict=True):
         if product.recognise(original) or product.recognise(stage):
             problem = product.recognise(stage)
             if not problem or not _suits_strips(problem, group.row):
                 return False
-            weights = estimate(problem.depth_count * problem.column.extent)
-            weight_bytes += weights * problem.reduction.dtype.itemsize
         elif (
             stage.reduction and stage.axes == (group.row,) and cells.lanes_for(original, target) > 1
         ):
             return False  # its vectors run across the rows
-    if weight_bytes:  # every strip reads all the weights, and every core needs several strips
+    if weight_bytes := _weight_bytes(
+        group
+    ):  # every strip reads all the weights, and every core needs several strips
         enough = rows >= _STRIPS_WITH_PRODUCTS[0] * _FEWEST_ROWS_PER_CORE * target.cores
         return enough and weight_bytes <= target.cache_bytes
     is_small = rows * _row_bytes(group) <= SCRATCH_BYTES // 4
@@ -80,6 +79,13 @@ def _suits_strips(problem: product.Product, row: Index) -> bool:
     return is_plain and row in problem.rows and problem.has_constant_weights
 
 
+def _weight_bytes(group: RowGroup) -> int:
+    problems = filter(None, map(product.recognise, group.stages))
+    return sum(
+        estimate(p.depth_count * p.column.extent) * p.reduction.dtype.itemsize for p in problems
+    )
+
+
 def _row_bytes(group: RowGroup) -> int:
     passed = (stage.buffer for stage in group.stages[:-1])
     return sum(estimate(group.row_size(buffer)) * buffer.dtype.itemsize for buffer in passed)
@@ -87,11 +93,12 @@ def _row_bytes(group: RowGroup) -> int:
 
 def _height(group: RowGroup, target: Target) -> int:
     rows, fitting = estimate(group.row.extent), SCRATCH_BYTES // max(1, _row_bytes(group))
-    if any(map(product.recognise, group.stages)):
+    if weight_bytes := _weight_bytes(group):
+        overhead = 0.5 if weight_bytes <= target.cache_bytes // 2 else 4  # in rows, for each strip
 
         def time(height: int) -> float:
-            """Rows for the busiest core, with a row's worth of overhead for each strip."""
-            return math.ceil(math.ceil(rows / height) / target.cores) * (height + 0.5)
+            """For the busiest core."""
+            return math.ceil(math.ceil(rows / height) / target.cores) * (height + overhead)
 
         return min((height for height in _STRIPS_WITH_PRODUCTS if height <= fitting), key=time)
     work = sum(

@@ -27,6 +27,8 @@ class Tiling:
     """A work item computes so many tiles of rows, for so many panels of columns."""
     panels_inside: bool = False
     """Whether a work item finishes a tile's rows before the next, or else a panel's columns."""
+    batch_inside: bool = False
+    """Whether a work item also takes its rows through the whole batch."""
     prefetches: bool = False
     """Whether the tiles of one panel share the job of fetching the next from memory."""
 
@@ -36,9 +38,19 @@ class Tiling:
 
 
 def choose_tiling(
-    batch: int, rows: int, columns: int, depth: int, run: int, dtype: DType, target: Target
+    batch: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    run: int,
+    dtype: DType,
+    target: Target,
+    is_grouped: bool = False,
 ) -> Tiling:
-    """`run` is the part of `depth` that is contiguous in each row's data."""
+    """`run` is the part of `depth` that is contiguous in each row's data.
+
+    In a grouped product, the batch is of groups of channels, which lie side by side in each row.
+    """
     lanes = target.lanes(dtype)
     while lanes >= 2 * columns:
         lanes //= 2
@@ -63,12 +75,17 @@ def choose_tiling(
     )
     width = vectors * lanes
     tiles, panels = math.ceil(rows / height), math.ceil(columns / width)
-    wanted_items = max(1, math.ceil(_ITEMS_PER_CORE * target.cores / batch))
+    wanted_items = max(1, _ITEMS_PER_CORE * target.cores)
     budget = target.cache_bytes // 2 // dtype.itemsize
-    if batch * depth * columns <= budget and tiles >= wanted_items:
+    fits = batch * depth * columns <= budget
+    is_grouped &= fits and 2 * tiles >= wanted_items
+    wanted_items = math.ceil(wanted_items / (1 if is_grouped else batch))
+    if is_grouped or (fits and tiles >= wanted_items):
         # All the weights stay in cache, so rows stream through once and are written whole.
         chunk = max(1, min(tiles // wanted_items, 16))
-        return Tiling(height, vectors, lanes, 1, chunk, panels, panels_inside=True)
+        return Tiling(
+            height, vectors, lanes, 1, chunk, panels, panels_inside=True, batch_inside=is_grouped
+        )
     # A chunk of rows stays in cache while the panels stream past it.
     chunks = math.ceil(tiles / max(1, budget // (height * run)))
     chunks = max(chunks, min(tiles, math.ceil(wanted_items / panels)))
