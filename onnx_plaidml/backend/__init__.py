@@ -49,7 +49,7 @@ class PlaidMLBackend(onnx.backend.base.Backend):
 
         model: a ModelProto, which is left unchanged, a path, or the bytes of a model file.
         device: None for the best one, 'CPU', 'GPU', 'GPU:N', or an id from `onnx-plaidml devices`.
-        engine: 'opencl' or 'numpy'; None lets the device decide.
+        engine: 'opencl', 'plaidml' or 'numpy'; None lets the device decide.
         external_data_dir: where the model's external data is, if not beside its file.
         dimensions: sizes to fix now, as {dimension's name: size} or {input's name: shape}.
         progress: whether compilations show a bar on standard error, if that is a terminal.

@@ -2,7 +2,8 @@
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx.backend.base
@@ -10,9 +11,11 @@ import onnx.backend.base
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.errors import InputError, ModelError
-from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.graph import Graph, PathLike, ValueInfo
 from onnx_plaidml.ops import Stage
 from onnx_plaidml.plan import Plan, Runtime
+from onnx_plaidml.plan.whole import whole_program
+from onnx_plaidml.tile.text import identifiers, program_text
 
 _MAX_OVERRIDING_PLANS = 4
 
@@ -84,6 +87,29 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         }
         nodes = filter(places.__contains__, self._graph.all_nodes())
         return [Placement(node.name, node.operator, places[node]) for node in nodes]
+
+    def tile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> str:
+        """The model as Tile text. Sizes that neither it nor `shapes` gives are named ones."""
+        program = whole_program(self._graph, shapes or {}, open_sizes=True)
+        return program_text(
+            program,
+            *self._tile_names(),
+            literals=True,
+            stem=lambda node: node.op_type if node else "T",
+        ).code
+
+    def save(self, path: PathLike, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Write a `.tile` file, with the weights inside, that PlaidML runs by itself.
+
+        shapes: by name, the shape of each input whose sizes the model leaves open.
+        """
+        from onnx_plaidml.engines import plaidml
+
+        plaidml.save(whole_program(self._graph, shapes or {}), *self._tile_names(), Path(path))
+
+    def _tile_names(self) -> tuple[list[str], list[str]]:
+        inputs = [info.name for info in self.inputs]
+        return identifiers("I", inputs), identifiers("O", self._output_names)
 
 
 def warn_ignored(options: Mapping[str, Any]) -> None:

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from onnx_plaidml.engines.protocol import Candidate, Engine
 from onnx_plaidml.errors import DeviceNotFoundError, FallbackWarning
 
-ENGINES = ("opencl", "numpy")
+ENGINES = ("opencl", "plaidml", "numpy")
 """In order of preference. Each is a package here with `candidates()`, best device first."""
 
 _KIND = re.compile(r"(CPU|GPU|CUDA)(?::(\d{1,9}))?", re.IGNORECASE | re.ASCII)
+_PLAIDML_ID = re.compile(r"(llvm|opencl|metal|cm|cuda)_.*\.\d+", re.DOTALL)
 _INSTALL_ADVICE = (
     "Install your GPU maker's OpenCL driver or PoCL (on Debian or Ubuntu: "
     "apt install pocl-opencl-icd); `onnx-plaidml devices` shows what was found"
@@ -79,10 +80,12 @@ def _find(device: str | None, engine: str | None) -> Candidate | None:
         for number, candidate in enumerate(working):
             if number == int(match[2] or 0):
                 return candidate
-        if number >= 0:
-            break
+        if number >= 0 or (kind == "GPU" and _find(None, name)):
+            break  # PlaidML sees no GPU that a working OpenCL does not, so it need not start
     return None
 
 
 def _engine_of(device_id: str) -> str:
+    if _PLAIDML_ID.fullmatch(device_id):
+        return "plaidml"
     return "numpy" if device_id == "numpy" else "opencl"

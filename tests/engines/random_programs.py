@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.engines.numpy import Interpreter
@@ -23,7 +24,7 @@ FLOATS = (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT64)
 MOVED_ONLY = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.int4))
 TYPES = (dtypes.BOOL, *INTEGERS, *FLOATS, *MOVED_ONLY)
 
-_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33)
+_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 37)
 _MAX_CELLS = 4000
 _EXACT_UNARY = (F.NEG, F.ABS, F.FLOOR, F.CEIL, F.RINT, F.NOT)
 _EXACT_BINARY = (
@@ -52,6 +53,16 @@ def random_case(seed, *, statements=12, types=TYPES, non_finite=True, symbolic=N
     """
     symbolic = seed % 3 == 0 if symbolic is None else symbolic
     return _Generator(seed, types, non_finite, symbolic).case(statements)
+
+
+def random_product(seed):
+    """A float32 matrix product or convolution large enough for tuned kernels, with a bias."""
+    return _Generator(seed, (dtypes.FLOAT32,), non_finite=False, symbolic=False).large_product()
+
+
+def seeds(quick, slow):
+    """Parameters for a test, of which those from `quick` on are marked slow."""
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, slow))]
 
 
 def assert_engine_agrees(engine, case):
@@ -125,7 +136,39 @@ class _Generator:
             for operand in tensor.operands
         }
         outputs = tuple(tensor for tensor in made if tensor not in read or self.chance(0.3))
-        inputs = tuple(tensor for tensor in self.inputs if tensor in read)
+        return self.case_for(outputs)
+
+    def large_product(self):
+        def size(largest):
+            return self.pick([self.between(1, 9), self.between(1, largest), 8 * self.between(1, 6)])
+
+        def operand(indexes, constant):
+            order = self.rng.permutation(len(indexes)) if self.chance(0.3) else range(len(indexes))
+            cell = [indexes[k] for k in order]
+            return self.fresh([i.extent for i in cell], dtypes.FLOAT32, constant)[cell]
+
+        g = Index("g", self.pick([1, 1, 1, 2, 3, 37]))
+        c, f = (Index(name, size(70) if g.extent < 37 else self.between(1, 2)) for name in "cf")
+        if self.chance(0.4):
+            m = Index("m", size(130))
+            axes, term = (g, m, f), operand((g, m, c), False) * operand((g, c, f), self.chance(0.5))
+        else:
+            sizes = self.pick([[size(130)], [size(10), size(45)], [size(45), size(10)]])
+            n = Index("n", self.pick([1, 1, 2]))
+            x = self.fresh([n.extent, g.extent * c.extent, *sizes], dtypes.FLOAT32)
+            slides = [self.sliding(extent, f"y{axis}") for axis, extent in enumerate(sizes)]
+            outputs, taps, positions = zip(*slides, strict=True)
+            weights = operand((g, f, c, *taps), self.chance(0.8))
+            axes, term = (n, g, f, *outputs), x[n, g * c.extent + c, *positions] * weights
+        product = tile.sum_over(axes, term)
+        bias = self.fresh([self.pick([1, extent]) for extent in product.shape], product.dtype, True)
+        result = tile.maximum(product + bias, 0)
+        self.compute(result)
+        return self.case_for(self.pick([(result,), (result,), (product,), (result, product)]))
+
+    def case_for(self, outputs):
+        used = set(tile.Program((), outputs).tensors)
+        inputs = tuple(tensor for tensor in self.inputs if tensor in used)
         runs = [
             Run(sizes, [values[t] for t in inputs], [np.array(values[t]) for t in outputs])
             for sizes, values in zip(self.size_sets, self.values, strict=True)
@@ -190,8 +233,6 @@ class _Generator:
     def fresh(self, shape, dtype, constant=False):
         if constant and tile.is_static(shape):
             return tile.constant(self.array(shape, dtype))
-        if estimate(tile.product(shape)) > 10 * _MAX_CELLS:
-            raise ModelError("too large")
         tensor = tile.placeholder(f"x{len(self.inputs)}", shape, dtype)
         self.inputs.append(tensor)
         for sizes, values in zip(self.size_sets, self.values, strict=True):

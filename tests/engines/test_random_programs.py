@@ -7,11 +7,7 @@ from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.layout import choose_layouts
-from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case
-
-
-def seeds(quick, slow):
-    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, slow))]
+from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case, seeds
 
 
 def test_the_generator_reaches_every_statement_function_and_type():

@@ -1,0 +1,139 @@
+"""Run a program as PlaidML functions, with loops and host statements between them."""
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx_plaidml import tile
+from onnx_plaidml.dtypes import INT64, Array
+from onnx_plaidml.engines.numpy import Interpreter
+from onnx_plaidml.engines.plaidml.connection import RemoteFunction
+from onnx_plaidml.engines.plaidml.legalise import legalise, needs_host, storage
+from onnx_plaidml.engines.protocol import Progress
+from onnx_plaidml.tile import Program
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.program import replace_operands
+from onnx_plaidml.tile.specialise import example_sizes, specialise
+
+_MAX_SIZE_SETS = 8
+
+
+class PlaidMLExecutable:
+    """PlaidML compiles for fixed sizes, so each set of named dimensions gets its own functions."""
+
+    def __init__(self, program: Program, device: str, progress: Progress | None = None) -> None:
+        self._types = [output.dtype for output in program.outputs]
+        self.host_origins: set[Any] = set()
+        self._schedule = functools.lru_cache(_MAX_SIZE_SETS)(
+            functools.partial(_compile, program, device, self.host_origins)
+        )
+        sizes = example_sizes(program)
+        self._names = sorted(sizes)
+        if progress:
+            progress(0, 1)
+        self.kernel_count = self._schedule_for(sizes).kernel_count
+        if progress:
+            progress(1, 1)
+
+    def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        results = self._schedule_for(sizes).run([storage.pack(array) for array in inputs])
+        return list(map(storage.unpack, results, self._types))
+
+    def _schedule_for(self, sizes: Mapping[str, int]) -> "_Schedule":
+        return self._schedule(tuple((name, sizes[name]) for name in self._names))
+
+
+def _compile(
+    program: Program, device: str, host_origins: set[Any], sizes: Sequence[tuple[str, int]]
+) -> "_Schedule":
+    schedule = _Schedule(legalise(specialise(program, dict(sizes))), device)
+    host_origins.update(schedule.host_origins)
+    return schedule
+
+
+class _Step(NamedTuple):
+    inputs: Sequence[t.Tensor]
+    outputs: Sequence[t.Tensor]
+    run: Callable[[Sequence[Array], bool], Sequence[Array]]
+
+
+class _Schedule:
+    """A legalised program, cut into as few PlaidML functions as possible."""
+
+    def __init__(self, program: Program, device: str) -> None:
+        self._program, self._device = program, device
+        self.host_origins: set[Any] = set()
+        self.kernel_count = 0
+        self._steps: list[_Step] = []
+        for level, statements in sorted(_levels(program).items()):
+            if level % 2:
+                self._steps.append(self._function(statements))
+            else:
+                self._steps += map(self._single, statements)
+
+    def run(self, inputs: Sequence[Array], repeating: bool = False) -> list[Array]:
+        values: dict[t.Tensor, Array] = dict(zip(self._program.inputs, inputs, strict=True))
+
+        def value(tensor: t.Tensor) -> Array:
+            return tensor.array if isinstance(tensor, t.Constant) else values[tensor]
+
+        for step in self._steps:
+            results = step.run(list(map(value, step.inputs)), repeating)
+            values.update(zip(step.outputs, results, strict=True))
+        return list(map(value, self._program.outputs))
+
+    def _function(self, statements: Sequence[t.Tensor]) -> _Step:
+        inside, program = set(statements), self._program
+        read = dict.fromkeys(operand for tensor in statements for operand in tensor.operands)
+        inputs = [o for o in read if o not in inside and not isinstance(o, t.Constant)]
+        outputs = [
+            tensor
+            for tensor in statements
+            if tensor in program.outputs or not inside.issuperset(program.users[tensor])
+        ]
+        parameters = tuple(tile.placeholder("x", tensor.shape, tensor.dtype) for tensor in inputs)
+        moved: dict[t.Tensor, t.Tensor] = dict(zip(inputs, parameters, strict=True))
+        for tensor in statements:
+            moved[tensor] = replace_operands(tensor, moved)
+        function = Program(parameters, tuple(moved[tensor] for tensor in outputs))
+        self.kernel_count += len(statements)
+        return _Step(inputs, outputs, RemoteFunction(function, self._device).run)
+
+    def _single(self, tensor: t.Tensor) -> _Step:
+        if not isinstance(tensor, t.Scan):
+            self.host_origins.add(tensor.origin)
+            return _Step(tensor.operands, [tensor], functools.partial(_interpret, tensor))
+        body = _Schedule(legalise(tensor.body), self._device)
+        trips = int(tensor.shape[0]) - 1
+        self.kernel_count += trips * body.kernel_count
+        if body.host_origins:
+            self.host_origins.add(tensor.origin)
+        return _Step(tensor.operands, [tensor], functools.partial(_repeat, body, trips))
+
+
+def _levels(program: Program) -> dict[int, list[t.Tensor]]:
+    """Each statement at the earliest level that it can have: odd for PlaidML, even for the rest."""
+    level_of: dict[t.Tensor, int] = {}
+    levels = collections.defaultdict(list)
+    for tensor in program.tensors:
+        if tensor.operands:
+            level = max(level_of.get(operand, 0) for operand in tensor.operands)
+            alone = isinstance(tensor, t.Scan) or needs_host(tensor)
+            level_of[tensor] = level + level % 2 if alone else level | 1
+            levels[level_of[tensor]].append(tensor)
+    return levels
+
+
+def _interpret(tensor: t.Tensor, operands: Sequence[Array], repeating: bool) -> list[Array]:
+    return [np.asarray(Interpreter({}).evaluate(tensor, operands))]
+
+
+def _repeat(body: _Schedule, trips: int, operands: Sequence[Array], repeating: bool) -> list[Array]:
+    initial, *captured = operands
+    states = [initial]
+    for step in range(trips):
+        states += body.run([np.array(step, INT64), states[-1], *captured], repeating=step > 0)
+    return [np.stack(states)]

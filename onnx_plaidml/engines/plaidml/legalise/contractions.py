@@ -1,0 +1,104 @@
+"""Contractions, views and joins in forms that PlaidML gets right."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_plaidml import dtypes, tile
+from onnx_plaidml.dtypes import BOOL, INT8
+from onnx_plaidml.engines.plaidml.legalise import products
+from onnx_plaidml.engines.plaidml.legalise.padding import in_range
+from onnx_plaidml.tile import Aggregate, Index, Read, Size, Tensor
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.integers import substitute
+
+_MAX_TERMS = {1: 2048, 2: 32768}
+"""By the number of reads, the longest sum that is left to PlaidML's single accumulator."""
+_MAX_PIECES = 4  # each piece of a join copies the whole result
+
+
+def expanded(tensor: Tensor) -> Tensor:
+    match tensor:
+        case t.View(fill=Tensor() as fill):
+            return tile.view(tensor.axes, in_range(tensor.read, fill))
+        case t.Concat():
+            return _joined(tensor.pieces, tensor.axis)
+        case t.Contraction():
+            return _contraction(tensor)
+    return tensor
+
+
+def _joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
+    if len(pieces) > _MAX_PIECES:
+        size = math.ceil(len(pieces) / _MAX_PIECES)
+        pieces = [_joined(pieces[n : n + size], axis) for n in range(0, len(pieces), size)]
+    return tile.concat(pieces, axis)
+
+
+def _contraction(tensor: t.Contraction) -> Tensor:
+    aggregate, axes = tensor.aggregate, tensor.axes
+    reads = [in_range(read, aggregate.identity(tensor.dtype)) for read in tensor.reads]
+    if aggregate is Aggregate.SUM:
+        return _sum(axes, reads)
+    if aggregate is Aggregate.PRODUCT:
+        return tile.contract(aggregate, axes, reads[0])
+    return _extreme(aggregate, axes, reads[0])
+
+
+def _extreme(aggregate: Aggregate, axes: Sequence[Index], read: Read) -> Tensor:
+    """Every maximum and minimum as a minimum of signed numbers, the one that works everywhere."""
+    x, dtype = read.tensor, read.tensor.dtype
+
+    def of(aggregate: Aggregate, source: Tensor) -> Tensor:
+        return _extreme(aggregate, axes, source[read.positions])
+
+    if dtype == BOOL:
+        return of(aggregate, tile.cast(x, INT8)) > 0
+    if dtype.kind == "u":
+        signed = np.dtype(f"i{dtype.itemsize}")
+        sign = tile.constant(dtypes.lowest(signed), signed)
+        return tile.cast(of(aggregate, tile.cast(x, signed) ^ sign) ^ sign, dtype)
+    if aggregate is Aggregate.MAX:
+        return ~of(Aggregate.MIN, ~x) if dtype.kind == "i" else -of(Aggregate.MIN, -x)
+    least = tile.contract(Aggregate.MIN, axes, read)
+    if dtype.kind == "i":
+        return least
+    # PlaidML skips NaN and starts from the largest finite number, so those cells are counted apart.
+    nan, number, infinity = (tile.constant(order, INT8) for order in range(3))
+    kind = of(Aggregate.MIN, tile.where(x < np.inf, number, tile.where(x > 0, infinity, nan)))
+    special = tile.where(tile.equal(kind, nan), tile.constant(np.nan, dtype), np.inf)
+    return tile.where(tile.equal(kind, number), least, special)
+
+
+def _sum(axes: Sequence[Index], reads: Sequence[Read]) -> Tensor:
+    plain = t.Contraction(
+        tuple(axis.extent for axis in axes),
+        reads[0].tensor.dtype,
+        tuple(axes),
+        Aggregate.SUM,
+        tuple(reads),
+    )
+    terms = tile.product(index.extent for index in plain.reduced)
+    if dtypes.is_float(plain.dtype) and terms > _MAX_TERMS[len(reads)]:
+        return _in_blocks(plain)
+    return products.arranged(plain) if len(reads) == 2 else plain
+
+
+def _in_blocks(whole: t.Contraction) -> Tensor:
+    """A long sum as a sum of partial sums, which keeps the rounding error small."""
+    longest = max(whole.reduced, key=lambda index: int(index.extent))
+    width = math.isqrt(int(longest.extent))
+    count, rest = divmod(int(longest.extent), width)
+    name = f"{longest.name}_"
+    block, within = Index(f"{name}block", count), Index(f"{name}within", width)
+
+    def part(position: Size, *kept: Index) -> Tensor:
+        reads = [
+            read.tensor[[substitute(p, {longest: position}) for p in read.positions]]
+            for read in whole.reads
+        ]
+        return _sum((*kept, *whole.axes), reads)
+
+    total = _sum(whole.axes, [part(block * width + within, block)[block, *whole.axes]])
+    return total + part(Index(f"{name}rest", rest) + count * width) if rest else total
