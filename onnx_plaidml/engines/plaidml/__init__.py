@@ -21,6 +21,7 @@ __all__ = ["PlaidMLEngine", "candidates", "save"]
 @dataclass(frozen=True)
 class PlaidMLEngine:
     device: Device
+    takes_small_sizes = False
 
     def supports(self, dtype: DType) -> bool:
         # On GPUs, PlaidML computes functions of float64 in float32.
