@@ -1,5 +1,7 @@
 """The ONNX backend interface. Importing it opens no device."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from onnx_plaidml.backend.single_node import model_for
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.engines.protocol import Configurable, Settings
-from onnx_plaidml.errors import Error
+from onnx_plaidml.errors import Error, InputError
 from onnx_plaidml.plan import Runtime
 
 __all__ = [
@@ -27,6 +29,8 @@ __all__ = [
     "run_node",
     "supports_device",
 ]
+
+_DEFAULT_TUNING_SECONDS = 60
 
 
 class PlaidMLBackend(onnx.backend.base.Backend):
@@ -43,6 +47,8 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         dimensions: Mapping[str, int | Sequence[int]] | None = None,
         progress: bool = False,
         winograd: bool = True,
+        precision: str | None = None,
+        tune: float | bool = False,
         **kwargs: Any,
     ) -> PlaidMLBackendRep:
         """Get a model ready to run.
@@ -54,14 +60,23 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         dimensions: sizes to fix now, as {dimension's name: size} or {input's name: shape}.
         progress: whether compilations show a bar on standard error, if that is a terminal.
         winograd: whether 3x3 convolutions may use a faster form that rounds a little more.
+        precision: 'float16' lets a GPU store and multiply a float32 model's operands in 16 bits;
+            'float32' keeps it from multiplying a float16 model's so.
+        tune: seconds to spend timing candidate kernels when the model is compiled; True for 60.
+            The winners are stored, and used from then on even without this option.
         """
+        if precision not in (None, "float16", "float32"):
+            raise InputError(f"precision is 'float16', 'float32' or None, not {precision!r}")
+        if not (isinstance(tune, numbers.Real) and 0 <= tune < math.inf):
+            raise InputError(f"tune is a number of seconds, True or False, not {tune!r}")
         warn_ignored(kwargs)
         loaded = pinned(graph.load(model, external_data_dir), dimensions or {})
         ops.check_supported(loaded)
         chosen = choice.open_engine(device, engine)
         if isinstance(chosen, Configurable):
-            chosen = chosen.configured(Settings(winograd))
-        return PlaidMLBackendRep(loaded, Runtime(chosen, progress))
+            chosen = chosen.configured(Settings(winograd, precision))
+        seconds = _DEFAULT_TUNING_SECONDS if tune is True else float(tune)
+        return PlaidMLBackendRep(loaded, Runtime(chosen, progress, tuning_seconds=seconds))
 
     @classmethod
     def run_model(

@@ -10,6 +10,7 @@ import onnx.backend.base
 
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.outputs import Outputs
+from onnx_plaidml.engines.protocol import Tuned
 from onnx_plaidml.errors import InputError, ModelError
 from onnx_plaidml.graph import Graph, PathLike, ValueInfo
 from onnx_plaidml.ops import Stage
@@ -77,6 +78,10 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
             if disagreement := self._feeder.disagreement(feeds):
                 raise InputError(f"{disagreement}. {error}") from None
             raise
+
+    def tuning(self) -> list[Tuned]:
+        """What the `tune` option has found so far, for each kind of kernel."""
+        return list(self._runtime.tuned)
 
     def placement(self) -> list[Placement]:
         """Where each node runs. Nodes whose shapes come from the data appear after a run."""

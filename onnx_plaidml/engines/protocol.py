@@ -78,6 +78,21 @@ class Settings:
     """A user's choices about how kernels are generated."""
 
     winograd: bool = True
+    precision: str | None = None
+    """'float16' lets a GPU narrow a float32 model's products; 'float32' widens a float16 one's."""
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """How far the tuning of one kind of kernel has come."""
+
+    problem: str
+    uses: int
+    """How many of the program's kernels are of this kind."""
+    candidates: int
+    speedup: float
+    """Over the default schedule; 1 if that is still the best."""
+    is_finished: bool
 
 
 @runtime_checkable
@@ -85,6 +100,9 @@ class Configurable(Protocol):
     """An engine that generates its own kernels. To the others, settings mean nothing."""
 
     def configured(self, settings: Settings) -> Engine: ...
+
+    def tune(self, program: Program, seconds: float, progress: Progress | None) -> list[Tuned]:
+        """Search for faster kernels, which `compile` uses from then on, in any process."""
 
 
 class Candidate(Protocol):

@@ -1,13 +1,14 @@
 """What all the steps of one prepared model share."""
 
 import contextlib
+import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.engines.protocol import Engine, Executable, Progress
+from onnx_plaidml.engines.protocol import Configurable, Engine, Executable, Progress, Tuned
 from onnx_plaidml.errors import FallbackWarning
 from onnx_plaidml.graph import Node
 from onnx_plaidml.plan.open_sizes import OpenSizes
@@ -22,6 +23,9 @@ class Runtime:
     """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
     compilations: int = 0
     open_sizes: OpenSizes = field(default_factory=OpenSizes)
+    tuning_seconds: float = 0
+    """What is left of the time for tuning."""
+    tuned: list[Tuned] = field(default_factory=list)
 
     def compile(self, program: Program) -> Executable:
         """Compile for the device, or for the host if the device lacks one of the types."""
@@ -33,7 +37,12 @@ class Runtime:
                 names = " or ".join(map(dtypes.name_of, lacking))
                 message = f"{self.engine.device.id} has no {names}; those nodes run on the host"
                 warnings.warn(message, FallbackWarning, stacklevel=1)
-        with _progress_bar() if self.show_progress else contextlib.nullcontext() as progress:
+        if self.tuning_seconds > 0 and isinstance(engine, Configurable):
+            start = time.monotonic()
+            with self._progress("Tuning (seconds)") as progress:
+                self.tuned += engine.tune(program, self.tuning_seconds, progress)
+            self.tuning_seconds -= time.monotonic() - start
+        with self._progress("Compiling kernels") as progress:
             executable = engine.compile(program, progress)
         self.compilations += 1
         for tensor in program.tensors:
@@ -42,14 +51,17 @@ class Runtime:
                 self.placement[tensor.origin] = "host" if on_host else "device"
         return executable
 
+    def _progress(self, label: str) -> contextlib.AbstractContextManager[Progress | None]:
+        return _progress_bar(label) if self.show_progress else contextlib.nullcontext()
+
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[Progress]:
+def _progress_bar(label: str) -> Iterator[Progress]:
     """A bar on standard error that is drawn only on a terminal, and leaves no trace."""
     from rich import console, progress
 
     terminal = console.Console(stderr=True)
-    columns = "Compiling kernels", progress.BarColumn(), progress.MofNCompleteColumn()
+    columns = label, progress.BarColumn(), progress.MofNCompleteColumn()
     with progress.Progress(
         *columns,
         progress.TimeElapsedColumn(),

@@ -7,10 +7,12 @@ from typing import Any
 
 from onnx_plaidml.engines.opencl.formulas import Place, stages_for
 from onnx_plaidml.engines.opencl.kernel import Kernel
+from onnx_plaidml.engines.opencl.narrowing import narrow_operands
 from onnx_plaidml.engines.opencl.printer import print_kernel
-from onnx_plaidml.engines.opencl.schedules import schedule
+from onnx_plaidml.engines.opencl.schedules import problems_in, schedule
+from onnx_plaidml.engines.opencl.schedules.problems import Problem
 from onnx_plaidml.engines.opencl.spelling import Speller
-from onnx_plaidml.engines.opencl.stages import Repeat
+from onnx_plaidml.engines.opencl.stages import Repeat, Step
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile import Program, Shape, Size
@@ -55,14 +57,34 @@ def launches_in(steps: Sequence[Launch | Repeat]) -> Iterator[Launch]:
 
 
 def generate(program: Program, target: Target) -> Module:
-    inputs = [Place.new(tensor) for tensor in program.inputs]
-    outputs = [Place.new(tensor, is_output=True) for tensor in program.outputs]
-    writer = _SourceWriter(target)
-    stages = stages_for(program, inputs, outputs)
-    steps = writer.add(schedule(stages, [place.buffer for place in outputs], target))
+    stages, inputs, outputs = _stages(program, target)
+    source, steps = print_kernels(schedule(stages, outputs, target), target)
     shapes = [tensor.shape for tensor in program.outputs]
-    results = [(place.buffer, shape) for place, shape in zip(outputs, shapes, strict=True)]
-    return Module(writer.source(), steps, [place.buffer for place in inputs], results)
+    return Module(source, steps, inputs, list(zip(outputs, shapes, strict=True)))
+
+
+def problems_of(program: Program, target: Target) -> list[Problem]:
+    stages, _, outputs = _stages(program, target)
+    return problems_in(stages, outputs, target)
+
+
+def print_kernels(
+    kernels: Sequence[Kernel | Repeat], target: Target
+) -> tuple[str, list[Launch | Repeat]]:
+    writer = _SourceWriter(target)
+    steps = writer.add(kernels)
+    return writer.source(), steps
+
+
+def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer], list[Buffer]]:
+    """The steps, and the buffers of the inputs and of the outputs."""
+    sources = [Place.new(tensor) for tensor in program.inputs]
+    results = [Place.new(tensor, is_output=True) for tensor in program.outputs]
+    stages = stages_for(program, sources, results)
+    inputs, outputs = ([place.buffer for place in places] for places in (sources, results))
+    if target.stores_half:
+        stages = narrow_operands(stages, {*inputs, *outputs})
+    return stages, inputs, outputs
 
 
 class _SourceWriter:

@@ -92,12 +92,12 @@ def _preference(candidate: OpenCLCandidate) -> tuple[bool, ...]:
     is_gpu = candidate.device.kind == "GPU"
     return (
         not is_gpu,
-        is_gpu and _shares_host_memory(candidate.handle),
+        is_gpu and shares_host_memory(candidate.handle),
         _is_embedded(candidate.handle),
     )
 
 
-def _shares_host_memory(handle: Any) -> bool:
+def shares_host_memory(handle: Any) -> bool:
     import pyopencl as cl
 
     try:

@@ -227,7 +227,14 @@ class _Printer:
         if isinstance(condition, Value):
             return self._value(condition)
         tests = []
-        for size in condition:
+        waiting = list(condition)
+        while waiting:
+            size = waiting.pop(0)
+            opposite = [c for c in waiting if isinstance(span := c + size, int) and span >= 0]
+            if opposite:  # two bounds on one position are a single unsigned comparison
+                waiting.remove(opposite[0])
+                tests.append(f"(u{self._int})({self._size(size)}) <= {size + opposite[0]}")
+                continue
             terms = integers.terms_of(size).items()
             negative = integers.from_terms({m: -c for m, c in terms if c < 0})
             tests.append(f"{self._size(size + negative)} >= {self._size(negative)}")

@@ -286,7 +286,7 @@ def _integer_call(function: F, dtype: DType, lanes: int, a: str, b: str) -> str:
         case F.NEG:
             return wrapping(zero, "-", a)
         case F.ABS:
-            return f"{a} < {zero} ? {wrapping(zero, '-', a)} : {a}"
+            return f"as_{own}(abs(({own}){a}))"
         case F.ADD | F.SUB | F.MUL:
             return wrapping(a, _INFIX[function], b)
         case F.DIV | F.REM:

@@ -90,6 +90,11 @@ class Stage:
         )
         return dataclasses.replace(self, value=change(self.value), reduction=reduction)
 
+    def with_loads(self, change: Callable[[v.Load], Value]) -> Self:
+        """This leaves the loads from `tables` as they are."""
+        changes: dict[Value, Value] = {load: change(load) for load in self.loads}
+        return self.with_values(lambda value: v.replace(value, changes))
+
     def finishing_at(self, positions: Mapping[Index, Size]) -> Self:
         """Like `at`, for a schedule that has the reduction's result already."""
         finishing = dataclasses.replace(self, reduction=None).at(positions)

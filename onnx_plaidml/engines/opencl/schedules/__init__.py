@@ -1,12 +1,16 @@
 """Schedules give a stage its loops. Each module is one schedule, or parts that several share."""
 
 import collections
+import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from onnx_plaidml.engines.opencl.choices import Chooser
 from onnx_plaidml.engines.opencl.elementary import inline_functions
 from onnx_plaidml.engines.opencl.kernel import Kernel
 from onnx_plaidml.engines.opencl.schedules import (
     cells,
+    gpu,
     ordered,
     product,
     ranking,
@@ -14,6 +18,8 @@ from onnx_plaidml.engines.opencl.schedules import (
     strips,
     winograd,
 )
+from onnx_plaidml.engines.opencl.schedules.gpu import rows
+from onnx_plaidml.engines.opencl.schedules.problems import Problem
 from onnx_plaidml.engines.opencl.schedules.row_groups import RowGroup, group_rows
 from onnx_plaidml.engines.opencl.stages import OrderedStage, Ranking, Repeat, Stage, Step, stages_in
 from onnx_plaidml.engines.opencl.target import Target
@@ -24,12 +30,21 @@ def schedule(
     steps: Sequence[Step], outputs: Collection[Buffer], target: Target
 ) -> list[Kernel | Repeat]:
     """The kernels for all the steps, in order."""
-    if target.is_cpu:
-        steps = _with_inline_functions(steps)
-    uses = collections.Counter(outputs)
-    for stage in stages_in(steps):
-        uses.update({stage.buffer, *stage.buffers_read})
-    return _Scheduler(uses, target).schedule(steps)
+    steps = _with_inline_functions(steps) if target.is_cpu else steps
+    return _Scheduler(steps, outputs, target).schedule(steps)
+
+
+def problems_in(
+    steps: Sequence[Step], outputs: Collection[Buffer], target: Target
+) -> list[Problem]:
+    steps = _with_inline_functions(steps) if target.is_cpu else steps
+    return list(_Scheduler(steps, outputs, target).problems(steps))
+
+
+def kernels_for(problem: Problem, target: Target) -> list[Kernel]:
+    if isinstance(problem.step, RowGroup):
+        return [(strips if target.is_cpu else rows).schedule(problem.step, problem.outputs, target)]
+    return list(_stage_kernels(problem.step, target))
 
 
 def _with_inline_functions(steps: Sequence[Step]) -> list[Step]:
@@ -43,45 +58,66 @@ def _with_inline_functions(steps: Sequence[Step]) -> list[Step]:
 
 
 class _Scheduler:
-    def __init__(self, uses: collections.Counter[Buffer], target: Target) -> None:
-        self._uses, self._target = uses, target
+    def __init__(self, steps: Sequence[Step], outputs: Collection[Buffer], target: Target) -> None:
+        self._uses, self._target = collections.Counter(outputs), target
+        for stage in stages_in(steps):
+            self._uses.update({stage.buffer, *stage.buffers_read})
 
     def schedule(self, steps: Sequence[Step]) -> list[Kernel | Repeat]:
-        grouped: Iterable[Step | RowGroup | Kernel] = steps
-        if self._target.is_cpu:
-            grouped = serial.gather_small(group_rows(steps, self._pays), self._target)
-        return [kernel for step in grouped for kernel in self._kernels(step)]
+        return [kernel for step in self._grouped(steps) for kernel in self._kernels(step)]
 
-    def _pays(self, group: RowGroup) -> bool:
-        return strips.pays(group, self._target)
+    def problems(self, steps: Sequence[Step]) -> Iterator[Problem]:
+        for step in self._grouped(steps):
+            if isinstance(step, Repeat):
+                first_trip = [s.at({step.step: 0}) for s in step.body if isinstance(s, Stage)]
+                yield from self.problems(first_trip)
+            elif isinstance(step, Stage | RowGroup):
+                yield self._problem(step)
 
-    def _kernels(self, step: Step | RowGroup | Kernel) -> Iterator[Kernel | Repeat]:
+    def _grouped(self, steps: Sequence[Step]) -> Iterable[Step | RowGroup | Kernel]:
+        target = self._target
+        if not target.is_cpu:
+            return group_rows(steps, functools.partial(rows.pays, target=target))
+        grouped = group_rows(steps, functools.partial(strips.pays, target=target))
+        return serial.gather_small(grouped, target)
+
+    def _problem(self, step: Stage | RowGroup) -> Problem:
+        if isinstance(step, Stage):
+            return Problem(step, (step.buffer,))
+        inside = collections.Counter(b for s in step.stages for b in {s.buffer, *s.buffers_read})
+        passed = set().union(*(stage.buffers_read for stage in step.stages))
+        written = (stage.buffer for stage in step.stages)
+        return Problem(
+            step, tuple(b for b in written if b not in passed or self._uses[b] > inside[b])
+        )
+
+    def _kernels(self, step: Step | RowGroup | Kernel) -> Sequence[Kernel | Repeat]:
         target = self._target
         match step:
             case Kernel():
-                yield step
+                return [step]
             case Repeat():
-                yield Repeat(step.step, self.schedule(step.body))
+                return [Repeat(step.step, self.schedule(step.body))]
             case OrderedStage():
-                yield ordered.schedule(step, target)
+                return [ordered.schedule(step, target)]
             case Ranking():
-                yield ranking.schedule(step, target)
-            case RowGroup():
-                inside = collections.Counter(
-                    b for s in step.stages for b in {s.buffer, *s.buffers_read}
-                )
-                shared = {buffer for buffer, count in inside.items() if self._uses[buffer] > count}
-                yield strips.schedule(step, shared, target)
-            case Stage():
-                for part in _schedule_stage(step, target):
-                    yield from self._kernels(part)
+                return [ranking.schedule(step, target)]
+        problem = self._problem(step)
+        if target.tuned and problem.key in target.tuned:
+            target = dataclasses.replace(target, chooser=Chooser(target.tuned[problem.key]))
+        return kernels_for(problem, target)
 
 
-def _schedule_stage(stage: Stage, target: Target) -> list[Kernel | Stage]:
+def _stage_kernels(stage: Stage, target: Target) -> Iterator[Kernel]:
     """A schedule may leave parts of its work as further stages."""
+    for part in (_schedule_for_cpu if target.is_cpu else gpu.schedule)(stage, target):
+        yield from (part,) if isinstance(part, Kernel) else _stage_kernels(part, target)
+
+
+def _schedule_for_cpu(stage: Stage, target: Target) -> list[Kernel | Stage]:
     problem = product.recognise(stage)
     if problem is None:
         return [cells.schedule(stage, target)]
-    if target.is_cpu and target.winograd and (convolution := winograd.recognise(problem)):
+    if convolution := winograd.choose(problem, target):
         return winograd.schedule(convolution, target)
     return product.schedule(problem, target)

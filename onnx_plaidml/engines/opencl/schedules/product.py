@@ -16,7 +16,7 @@ from onnx_plaidml.engines.opencl.kernel import Kernel, KernelBuilder
 from onnx_plaidml.engines.opencl.schedules import cells, spreading
 from onnx_plaidml.engines.opencl.schedules.panels import constant_cells, pack
 from onnx_plaidml.engines.opencl.schedules.register_tile import RegisterTile
-from onnx_plaidml.engines.opencl.schedules.tiling import Tiling, choose_tiling
+from onnx_plaidml.engines.opencl.schedules.tiling import Tiling, choose_tiling, tuned_tiling
 from onnx_plaidml.engines.opencl.stages import Reduction, Stage
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Value
@@ -49,6 +49,12 @@ class Product:
     @property
     def depth_count(self) -> Size:
         return product(axis.extent for axis in self.depth)
+
+    @property
+    def shape(self) -> str:
+        """Batch, rows, columns and depth, as a decision's name has them."""
+        groups = (self.batch, self.rows, (self.column,), self.depth)
+        return "x".join(str(estimate(product(axis.extent for axis in axes))) for axes in groups)
 
     @property
     def has_constant_weights(self) -> bool:
@@ -123,7 +129,7 @@ def emit(k: KernelBuilder, problem: Product, target: Target) -> list[Stage]:
 
 
 def tiling_for(problem: Product, target: Target, is_serial: bool = False) -> Tiling:
-    return choose_tiling(
+    default = choose_tiling(
         estimate(product(axis.extent for axis in problem.batch)),
         estimate(problem.row_count),
         estimate(problem.column.extent),
@@ -133,3 +139,4 @@ def tiling_for(problem: Product, target: Target, is_serial: bool = False) -> Til
         dataclasses.replace(target, cores=0) if is_serial else target,
         is_grouped=bool(problem.batch) and problem.stage.axes[-2] == problem.batch[-1],
     )
+    return tuned_tiling(f"tiling {problem.shape}", default, target)

@@ -63,7 +63,7 @@ def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGr
         return None
     if len(stages) > _MAX_STAGES or len(touched | last.buffers_read) > MAX_BUFFERS:
         return None
-    for length in range(len(last.axes), 0, -1):
+    for length in reversed(range(len(last.axes) + 1)):
         row = Index("row", product(axis.extent for axis in last.axes[:length]), is_axis=False)
         flattened = [flat for stage in stages if (flat := _with_row(stage, row))]
         group = RowGroup(row, tuple(flattened), tuple(stages))
@@ -73,7 +73,7 @@ def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGr
 
 
 def _with_row(stage: Stage, row: Index) -> Stage | None:
-    for length in range(1, len(stage.axes) + 1):
+    for length in range(len(stage.axes) + 1):
         leading = stage.axes[:length]
         extents = [axis.extent for axis in leading]
         if product(extents) == row.extent:
@@ -93,6 +93,8 @@ def _stays_in_rows(group: RowGroup) -> bool:
 
 
 def _is_in_row(group: RowGroup, buffer: Buffer, address: Size) -> bool:
+    if group.row.extent == 1:
+        return True
     size = group.row_size(buffer)
     offset = address - group.row * size
     fills_buffer = size * group.row.extent == buffer.size

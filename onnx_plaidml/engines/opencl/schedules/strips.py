@@ -25,7 +25,7 @@ _ROWS_SIDE_BY_SIDE = 4  # lets one row's work hide the latency of another's
 
 def pays(group: RowGroup, target: Target) -> bool:
     rows = estimate(group.row.extent)
-    if _row_bytes(group) > SCRATCH_BYTES // _STRIPS_WITH_PRODUCTS[0]:
+    if group.row.extent == 1 or _row_bytes(group) > SCRATCH_BYTES // _STRIPS_WITH_PRODUCTS[0]:
         return False
     for original, stage in zip(group.originals, group.stages, strict=True):
         if product.recognise(original) or product.recognise(stage):

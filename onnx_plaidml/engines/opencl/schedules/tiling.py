@@ -1,5 +1,6 @@
 """The parameters of the product schedule, and how they follow from a problem and a device."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ _MULTIPLY_UNITS = 2
 _MULTIPLY_LATENCY = 4
 _MAX_ROWS = 8  # each row needs a pointer in a general register
 _ITEMS_PER_CORE = 8
+_MAX_UNROLL = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,19 @@ class Tiling:
         return self.vectors * self.lanes
 
 
+def tuned_tiling(name: str, default: Tiling, target: Target) -> Tiling:
+    def is_valid(tiling: Tiling) -> bool:
+        fits = tiling.rows * tiling.vectors < target.registers and tiling.unroll <= _MAX_UNROLL
+        return tiling == default or (fits and tiling.lanes == default.lanes)
+
+    def full_tiles() -> list[Tiling]:
+        """The other shapes that use all the registers."""
+        shapes = (((target.registers - 1) // vectors - 1, vectors) for vectors in (2, 3, 4))
+        return [dataclasses.replace(default, rows=r, vectors=n) for r, n in shapes if r > 0]
+
+    return target.choose(name, default, is_valid, full_tiles)
+
+
 def choose_tiling(
     batch: int,
     rows: int,
@@ -54,8 +69,6 @@ def choose_tiling(
     lanes = target.lanes(dtype)
     while lanes >= 2 * columns:
         lanes //= 2
-    if not target.is_cpu:
-        return Tiling(min(rows, 4), 1, lanes)
 
     def cycles(shape: tuple[int, int]) -> tuple[float, int]:
         height, vectors = shape

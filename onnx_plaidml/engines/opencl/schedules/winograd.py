@@ -66,6 +66,11 @@ class Convolution:
     def patch_size(self, width: int) -> int:
         return self.points * width + _ROW_PADDING
 
+    def largest_buffer(self) -> int:
+        """In bytes."""
+        transformed = estimate(self.patches) * self.patch_size(max(self.widths))
+        return 4 * max(transformed, self.points * math.prod(self.widths))
+
     def cost(self) -> float:
         patches, (channels, features) = estimate(self.patches), self.widths
         per_weight = math.hypot(patches, _COST_PER_WEIGHT_FROM_MEMORY)
@@ -73,13 +78,40 @@ class Convolution:
         return self.points * (channels * features * per_weight + moving)
 
 
-def recognise(problem: Product) -> Convolution | None:
-    """The product as a convolution, if it is one for which a transform pays."""
-    if problem.batch or len(problem.rows) < 2 or len(problem.depth) != 3:
+@dataclass(frozen=True)
+class _Patch:
+    side: int
+    """Results along a side; 1 for no transform."""
+
+
+def choose(problem: Product, target: Target) -> Convolution | None:
+    """The product as a convolution, if it is one for which a transform pays.
+
+    On a GPU only the tuner can tell.
+    """
+    forms = {
+        _Patch(form.transform.outputs): form
+        for form in (_forms(problem) if target.winograd else ())
+        if form.largest_buffer() <= target.largest_buffer
+    }
+    if not forms:
         return None
+    best = min(forms, key=lambda patch: forms[patch].cost())
+    per_weight = math.hypot(estimate(problem.row_count), _COST_PER_WEIGHT_FROM_MEMORY)
+    pays = (
+        target.is_cpu and forms[best].cost() < 0.9 * 9 * math.prod(forms[best].widths) * per_weight
+    )
+    patches = [*forms, _Patch(1)]
+    default = best if pays else _Patch(1)
+    return forms.get(target.choose("winograd", default, patches.__contains__, patches.copy))
+
+
+def _forms(problem: Product) -> list[Convolution]:
+    if problem.batch or len(problem.rows) < 2 or len(problem.depth) != 3:
+        return []
     load = problem.data.inside if isinstance(problem.data, v.Guarded) else problem.data
     if not isinstance(load, v.Load) or problem.reduction.dtype != FLOAT32:
-        return None
+        return []
     r, s, channel = problem.depth
     filters = constant_cells(problem.weights, (r, s, channel, problem.column))
     sizes = [size for value in v.subvalues(problem.data) for size in value.sizes]
@@ -91,11 +123,8 @@ def recognise(problem: Product) -> Convolution | None:
     if not (
         filters and slides and r.extent == s.extent == 3 and has_unit_stride(load.address, channel)
     ):
-        return None
-    forms = [Convolution(problem, (r, s), channel, filters, transform) for transform in TRANSFORMS]
-    best = min(forms, key=Convolution.cost)
-    per_weight = math.hypot(estimate(problem.row_count), _COST_PER_WEIGHT_FROM_MEMORY)
-    return best if best.cost() < 0.9 * 9 * math.prod(best.widths) * per_weight else None
+        return []
+    return [Convolution(problem, (r, s), channel, filters, transform) for transform in TRANSFORMS]
 
 
 def schedule(conv: Convolution, target: Target) -> list[Kernel | Stage]:
@@ -112,7 +141,7 @@ def in_three_steps(conv: Convolution, target: Target) -> list[Kernel | Stage]:
         patch = k.parallel("patch", conv.patches)
         emit(k, conv, patch, buffer, patch, target)
         kernels.append(k.finish(f"winograd_{name}", conv.problem.stage.origins))
-    return [kernels[0], _products(conv, conv.patches, inputs, sums), kernels[1]]
+    return [kernels[0], products(conv, conv.patches, inputs, sums), kernels[1]]
 
 
 def _patches_per_item(conv: Convolution, target: Target) -> int:
@@ -135,17 +164,17 @@ def _in_one_kernel(conv: Convolution, chunk: int, target: Target) -> Kernel:
     with k.loop("slot", chunk) as slot:  # a short last chunk repeats its last patch
         patch = k.let("patch", least(first + slot, conv.patches - 1), conv.patches)
         _transform_input(k, conv, patch, inputs, slot, target)
-    problem = product.recognise(_products(conv, chunk, inputs, sums))
+    problem = product.recognise(products(conv, chunk, inputs, sums))
     assert problem
     with k.serially():
         product.emit(k, problem, target)
     with k.loop("slot", count, chunk) as slot:
         _transform_output(k, conv, k.let("patch", first + slot, conv.patches), sums, slot, target)
-    k.multiplications = _products(conv, conv.patches, inputs, sums).multiplications
+    k.multiplications = products(conv, conv.patches, inputs, sums).multiplications
     return k.finish("winograd", conv.problem.stage.origins)
 
 
-def _products(conv: Convolution, patches: Size, inputs: Buffer, sums: Buffer) -> Stage:
+def products(conv: Convolution, patches: Size, inputs: Buffer, sums: Buffer) -> Stage:
     """Both buffers hold [patch, point, channel]."""
     channels, features = conv.widths
     point, patch = Index("point", conv.points), Index("patch", patches, is_axis=False)
@@ -163,7 +192,7 @@ def _products(conv: Convolution, patches: Size, inputs: Buffer, sums: Buffer) ->
     return stage.at({patch: 0} if patches == 1 else {})
 
 
-def _corner(
+def corner_of(
     k: KernelBuilder, conv: Convolution, patch: Size
 ) -> tuple[dict[Index, Size], Size, Size]:
     """A patch's position along the outer axes, and its first row and column."""
@@ -182,7 +211,7 @@ def _transform_input(
 ) -> None:
     """Transform the patch's columns into the buffer, and then its rows in place."""
     size, channels = conv.transform.inputs, conv.widths[0]
-    outer, top, left = _corner(k, conv, patch)
+    outer, top, left = corner_of(k, conv, patch)
     y, x = conv.problem.rows[-2:]
     zero = v.literal(0, conv.problem.data.dtype)
 
@@ -211,7 +240,7 @@ def _transform_output(
 ) -> None:
     """Transform the patch's columns and rows in place, and finish the stage's cells from them."""
     size, outputs, features = conv.transform.inputs, conv.transform.outputs, conv.widths[1]
-    outer, top, left = _corner(k, conv, patch)
+    outer, top, left = corner_of(k, conv, patch)
     y, x = conv.problem.rows[-2:]
 
     def address(row: Size, column: Size, feature: Size) -> Size:

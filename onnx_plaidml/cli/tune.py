@@ -1,0 +1,74 @@
+"""`onnx-plaidml tune`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from onnx_plaidml import backend
+from onnx_plaidml.cli import options
+from onnx_plaidml.cli.random_inputs import random_inputs
+from onnx_plaidml.cli.tensor_files import read_inputs
+from onnx_plaidml.engines.protocol import Tuned
+
+_INTERRUPTED = 130
+
+
+@click.command()
+@options.model
+@click.option(
+    "--budget",
+    metavar="SECONDS",
+    type=click.FloatRange(0, math.inf, min_open=True, max_open=True),
+    default=60,
+    show_default=True,
+    help="How long to search.",
+)
+@options.inputs
+@options.shapes
+@options.device
+@click.option(
+    "--precision", type=click.Choice(["float16", "float32"]), help="As it will be given to prepare."
+)
+def tune(
+    model: Path,
+    budget: float,
+    inputs: Sequence[str],
+    shapes: Mapping[str, Sequence[int]],
+    device: str | None,
+    precision: str | None,
+) -> None:
+    """Time candidate kernels for MODEL on the device, and keep the fastest for later runs.
+
+    Inputs that are not given are random. A second call goes on where the first one stopped.
+
+    \b
+    Examples:
+      onnx-plaidml tune model.onnx --budget 300
+      onnx-plaidml tune model.onnx --shape input=16,3,224,224 --device GPU
+    """
+    try:
+        rep = backend.prepare(model, device, progress=True, precision=precision, tune=budget)
+        if rep.engine != "opencl":
+            raise click.ClickException(f"{rep.device} has no kernels to tune; OpenCL devices do")
+        feeds = read_inputs(inputs, rep.inputs)
+        rep.run(feeds | random_inputs(rep.inputs, feeds, shapes))
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The winners so far are kept.", err=True)
+        raise SystemExit(_INTERRUPTED) from None
+    _report(rep.tuning(), rep.device)
+
+
+def _report(results: Sequence[Tuned], device: str) -> None:
+    if not results:
+        click.echo(f"The model has no kernels with a choice of schedules on {device}.")
+        return
+    click.echo("speed-up  uses  candidates  problem")
+    for each in results:
+        gain = f"{each.speedup:.2f}x" if each.speedup > 1 else "default"
+        click.echo(f"{gain:>8}  {each.uses:4}  {each.candidates:10}  {each.problem}")
+    faster = sum(each.speedup > 1 for each in results)
+    click.echo(f"{faster} of {len(results)} problems have a faster schedule on {device}.")
+    if left := sum(not each.is_finished for each in results):
+        click.echo(f"{left} have candidates left; run this again to go on.")

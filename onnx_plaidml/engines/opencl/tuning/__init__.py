@@ -1,0 +1,1 @@
+"""Time candidate schedules on the device itself, and remember the winners."""

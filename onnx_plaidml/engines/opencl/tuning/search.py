@@ -1,0 +1,146 @@
+"""Climb from each problem's default schedule to faster ones, within a budget of time."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from onnx_plaidml.engines.opencl.choices import Choices, Chooser
+from onnx_plaidml.engines.opencl.compiler import Launch, launches_in, print_kernels
+from onnx_plaidml.engines.opencl.schedules import cells, kernels_for
+from onnx_plaidml.engines.opencl.schedules.problems import Problem
+from onnx_plaidml.engines.opencl.target import Target
+from onnx_plaidml.engines.opencl.tuning.store import Record, Store, digest
+from onnx_plaidml.engines.opencl.tuning.timing import speedup
+from onnx_plaidml.engines.opencl.tuning.trial import Bench, Trial
+from onnx_plaidml.engines.protocol import Progress, Tuned
+from onnx_plaidml.errors import DeviceError
+from onnx_plaidml.tile.sizes import estimate
+
+_FEWEST_SECONDS_PER_PROBLEM = 4
+"""With less, the plain and the default kernel would take it all."""
+
+
+class _Candidate(NamedTuple):
+    chooser: Chooser
+    source: str
+    launches: Sequence[Launch]
+
+
+def tune(
+    problems: Sequence[Problem],
+    context: cl.Context,
+    target: Target,
+    store: Store,
+    seconds: float,
+    progress: Progress | None = None,
+) -> list[Tuned]:
+    """The largest problems come first, and each gets time in proportion to its work."""
+    start = time.monotonic()
+    records, counts = store.read(), collections.Counter(problem.key for problem in problems)
+    distinct = {problem.key: problem for problem in problems}
+    work = {key: counts[key] * problem.work for key, problem in distinct.items()}
+    weights = {b for p in problems for s in p.stages for b in s.buffers_read if b.contents}
+    weight_bytes = sum(estimate(buffer.size) * buffer.dtype.itemsize for buffer in weights)
+    keys = [
+        key
+        for key in sorted(work, key=lambda key: -work[key])
+        if _has_choices(distinct[key], target)
+    ]
+    for key in keys:
+        records.setdefault(key, Record(distinct[key].description))
+
+    def elapsed() -> float:
+        spent = time.monotonic() - start
+        if progress:
+            progress(int(min(spent, seconds)), max(1, int(seconds)))
+        return spent
+
+    # Problems that finish early leave their time to the others, in a further round.
+    while waiting := [key for key in keys if not records[key].is_finished]:
+        for number, key in enumerate(waiting):
+            if (now := elapsed()) >= seconds:
+                return [_summary(records[key], counts[key]) for key in keys]
+            share = (seconds - now) * work[key] / sum(work[other] for other in waiting[number:])
+            end = min(seconds, now + max(share, _FEWEST_SECONDS_PER_PROBLEM))
+            search = _Search(distinct[key], target, records[key], store)
+            for _ in search.steps(context, weight_bytes):
+                if elapsed() >= end:
+                    break
+    return [_summary(records[key], counts[key]) for key in keys]
+
+
+class _Search:
+    def __init__(self, problem: Problem, target: Target, record: Record, store: Store) -> None:
+        self._problem, self._target, self._record = problem, target, record
+        self._save = functools.partial(store.write, problem.key, record)
+
+    def steps(self, context: cl.Context, weight_bytes: int) -> Iterator[None]:
+        """Try one candidate after another. The store is up to date after each."""
+        try:
+            bench = Bench(self._problem, context, self._target.group_size, weight_bytes)
+            yield from self._climb(bench)
+        except DeviceError:  # there is no yardstick; a later search may have more luck
+            self._record.is_finished = True
+        else:
+            self._record.is_finished = True
+            self._save()
+
+    def _climb(self, bench: Bench) -> Iterator[None]:
+        record = self._record
+        expected = bench.results(Trial(bench, *_plain(self._problem, self._target)))
+        first, best = (_generate(self._problem, self._target, c) for c in ({}, record.choices))
+        default = Trial(bench, first.source, first.launches)
+        holder = Trial(bench, best.source, best.launches) if best.chooser.made else default
+        for trial in (default, holder):
+            bench.results(trial)  # some drivers compile at the first launch
+        sources, alternatives = {first.source, best.source}, best.chooser.alternatives()
+        while (choices := next(alternatives, None)) is not None:
+            if digest(choices) in record.tried:
+                continue
+            candidate = _generate(self._problem, self._target, choices)
+            if candidate.source in sources:
+                continue
+            sources.add(candidate.source)
+            record.tried.append(digest(choices))
+            self._save()  # first, so that a candidate which kills the driver is not tried again
+            with contextlib.suppress(DeviceError):
+                trial = Trial(bench, candidate.source, candidate.launches)
+                is_better = bench.agrees(trial, expected) and speedup(trial.seconds, holder.seconds)
+                # Of hundreds of candidates some win once by luck, so a winner must win again.
+                if is_better and (gain := speedup(trial.seconds, default.seconds)):
+                    record.choices, record.speedup = candidate.chooser.made, round(gain, 3)
+                    holder, alternatives = trial, candidate.chooser.alternatives()
+                    self._save()
+            yield
+
+
+def _generate(problem: Problem, target: Target, choices: Choices) -> _Candidate:
+    chooser = Chooser(choices)
+    kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser))
+    source, launches = print_kernels(kernels, target)
+    return _Candidate(chooser, source, list(launches_in(launches)))
+
+
+def _plain(problem: Problem, target: Target) -> tuple[str, Sequence[Launch]]:
+    """A work item for each cell, with no vectors, tiles or local memory."""
+    scalar = dataclasses.replace(target, is_cpu=False, chooser=None)
+    source, launches = print_kernels([cells.schedule(s, scalar) for s in problem.stages], target)
+    return source, list(launches_in(launches))
+
+
+def _has_choices(problem: Problem, target: Target) -> bool:
+    if problem.has_sizes_from_data:  # the present ones say nothing about the next run's
+        return False
+    chooser = Chooser({})
+    kernels_for(problem, dataclasses.replace(target, chooser=chooser))
+    return next(chooser.alternatives(), None) is not None
+
+
+def _summary(record: Record, uses: int) -> Tuned:
+    return Tuned(record.description, uses, len(record.tried), record.speedup, record.is_finished)

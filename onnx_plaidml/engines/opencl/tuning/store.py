@@ -1,0 +1,68 @@
+"""What tuning has found: one JSON file for each device and driver."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnx_plaidml.cache import cache_folder
+from onnx_plaidml.engines.opencl.choices import Choices
+
+VERSION = 1
+"""Raise this when the format changes, or the meaning of a key or of a schedule's parameters."""
+
+
+@dataclass
+class Record:
+    description: str
+    choices: Choices = field(default_factory=dict)
+    """Empty while nothing has beaten the default."""
+    speedup: float = 1.0
+    tried: list[str] = field(default_factory=list)
+    """Digests of the candidates, so that a later search goes on where this one stopped."""
+    is_finished: bool = False
+
+
+class Store:
+    def __init__(self, device: Mapping[str, Any]) -> None:
+        """`device` holds everything that the best schedules depend on."""
+        self._device = dict(device)
+
+    @property
+    def path(self) -> Path:
+        return cache_folder("tuning") / f"{digest(self._device)}.json"
+
+    def read(self) -> dict[str, Record]:
+        """A file that is missing, damaged or of another version counts as empty."""
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            stored = json.loads(self.path.read_text("utf-8"))
+            if stored["version"] == VERSION and stored["device"] == self._device:
+                return {key: _record(**fields) for key, fields in stored["problems"].items()}
+        return {}
+
+    def write(self, key: str, record: Record) -> None:
+        """Replaces the file whole, so that an interrupt or a reader never meets half of one."""
+        problems = {k: dataclasses.asdict(r) for k, r in (self.read() | {key: record}).items()}
+        stored, path = {"version": VERSION, "device": self._device, "problems": problems}, self.path
+        handle, draft = tempfile.mkstemp(".draft", dir=path.parent)
+        try:
+            with os.fdopen(handle, "w", encoding="utf-8") as file:
+                json.dump(stored, file, indent=1)
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _record(description: Any, choices: Any, speedup: Any, tried: Any, is_finished: Any) -> Record:
+    checked = {name: dict(fields.items()) for name, fields in choices.items()}
+    return Record(str(description), checked, float(speedup), [*map(str, tried)], bool(is_finished))

@@ -1,0 +1,122 @@
+"""Checks of the GPU schedules. They run on the default OpenCL device of the calling process."""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+import re
+from unittest import mock
+
+import numpy as np
+
+from onnx_plaidml import backend
+from onnx_plaidml.engines import choice
+from onnx_plaidml.engines.opencl import compiler, engine, schedules
+from onnx_plaidml.engines.opencl.choices import Chooser
+from onnx_plaidml.engines.opencl.target import gpu_target
+from tests.engines.gpu.problems import random_target
+from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case
+from tests.support import assert_close
+
+
+def engine_for(target):
+    opened = copy.copy(choice.open_engine(None, "opencl"))
+    opened.target = target
+    return opened
+
+
+@contextlib.contextmanager
+def scheduled_for(target):
+    """Makes `prepare` use a target, and collects the modules that are generated."""
+    modules = []
+
+    def generate(program, target):
+        modules.append(compiler.generate(program, target))
+        return modules[-1]
+
+    with (
+        mock.patch.object(choice, "open_engine", return_value=engine_for(target)),
+        mock.patch.object(engine, "generate", generate),
+    ):
+        yield modules
+
+
+def schedules_in(modules):
+    launches = (launch for module in modules for launch in compiler.launches_in(module.steps))
+    return [re.match(r"\D+", launch.name)[0] for launch in launches]
+
+
+def check_model(model, feed_sets, target, share=1e-5, **options):
+    """The model gives what the interpreter gives. Returns the modules."""
+    expected = [backend.run_model(model, feeds, "numpy") for feeds in feed_sets]
+    with scheduled_for(target) as modules:
+        rep = backend.prepare(model, **options)
+        for feeds, want in zip(feed_sets, expected, strict=True):
+            assert_close(rep.run(feeds), want, share)
+    return modules
+
+
+def model_schedules(model, feed_sets, target, share=1e-5):
+    return schedules_in(check_model(model, feed_sets, target, share))
+
+
+def check_problem(problem, seeds):
+    """Returns the schedules that were used."""
+    used = set()
+    for rng in map(np.random.default_rng, seeds):
+        target, (model, feeds) = random_target(rng), problem(rng)
+        used.update(model_schedules(model, [feeds], target))
+    return used
+
+
+def check_candidates(problem, seed):
+    """Like `check_problem`, after a random walk through the choices that the tuner has."""
+    rng = np.random.default_rng(seed)
+    target, (model, feeds) = random_target(rng), problem(rng)
+    kernels_for = schedules.kernels_for
+
+    def wander(problem, target):
+        chooser = Chooser({})
+        for _ in range(5):
+            kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser))
+            if not (others := list(chooser.alternatives())):
+                break
+            chooser = Chooser(others[rng.integers(len(others))])
+        return kernels
+
+    with mock.patch.object(schedules, "kernels_for", wander):
+        return model_schedules(model, [feeds], target, share=1e-4)
+
+
+def check_with_choices(model, feed_sets, choices):
+    class Everywhere(dict):
+        __bool__ = __contains__ = lambda *_: True
+        __missing__ = lambda *_: choices  # noqa: E731
+
+    def generate(program, target):
+        return original(program, dataclasses.replace(target, tuned=Everywhere()))
+
+    original = compiler.generate
+    with mock.patch.object(compiler, "generate", generate):
+        return model_schedules(model, feed_sets, gpu_target(), share=1e-4)
+
+
+def check_random_programs(seeds):
+    for seed in seeds:
+        opened = engine_for(random_target(np.random.default_rng(seed)))
+        assert_engine_agrees(opened, random_case(seed, types=tuple(filter(opened.supports, TYPES))))
+
+
+def check_conformance(case):
+    case.run("opencl", None)
+
+
+def run_faulty_kernel(body):
+    import pyopencl as cl
+
+    devices = itertools.chain(*(platform.get_devices() for platform in cl.get_platforms()))
+    context = cl.Context([next(d for d in devices if "Oclgrind" in d.name)])
+    source = f"kernel void faulty(global int* x) {{ int i = get_local_id(0); {body} }}"
+    kernel = cl.Kernel(cl.Program(context, source).build(cache_dir=False), "faulty")
+    queue, memory = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 16)
+    kernel(queue, (4,), (4,), memory).wait()

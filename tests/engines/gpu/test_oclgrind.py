@@ -1,0 +1,148 @@
+"""The GPU schedules are right on a simulated GPU, with no race, bad access or divergent barrier."""
+
+import numpy as np
+import pytest
+
+from onnx_plaidml.engines.opencl.target import gpu_target, modest
+from tests.conformance import test_backend as conformance
+from tests.engines.gpu import checks, problems
+from tests.engines.gpu.problems import PROBLEMS
+from tests.support import ints, node_model, parse, random
+
+every_problem = pytest.mark.parametrize("problem", PROBLEMS, ids=lambda p: p.__name__)
+
+
+def batches(size, quick, slow):
+    """Ranges of seeds."""
+    return [
+        pytest.param(
+            range(n * size, (n + 1) * size), id=str(n), marks=[pytest.mark.slow] * (n >= quick)
+        )
+        for n in range(slow)
+    ]
+
+
+def pytest_generate_tests(metafunc):
+    """The plainest conformance case of each operator; by default, of every fourth."""
+    if "case" in metafunc.fixturenames:
+        cases = conformance.all_cases(metafunc.config)
+        failures = conformance.failure_reasons("opencl", cases)
+        plainest = conformance.default_cases("opencl", cases, failures)
+        chosen = (case for case in cases if case.kind == "node" and case.name in plainest)
+        parameters = [
+            pytest.param(case, id=case.name, marks=[pytest.mark.slow] * bool(number % 4))
+            for number, case in enumerate(chosen)
+        ]
+        metafunc.parametrize("case", parameters)
+
+
+@pytest.mark.parametrize(
+    "body, complaint",
+    [
+        ("x[0] = i;", "data race"),
+        ("x[i + 1] = i;", "Invalid write"),
+        ("if (i) barrier(CLK_LOCAL_MEM_FENCE);", "divergence"),
+    ],
+)
+def test_the_simulator_reports_faults(oclgrind, body, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        oclgrind.run(checks.run_faulty_kernel, body)
+
+
+@every_problem
+@pytest.mark.parametrize("seeds", batches(8, 1, 8))
+def test_random_shapes_on_random_devices(oclgrind, problem, seeds):
+    assert PROBLEMS[problem] in oclgrind.run(checks.check_problem, problem, seeds)
+
+
+@every_problem
+@pytest.mark.parametrize("seeds", batches(3, 1, 10))
+def test_the_tuners_candidates(oclgrind, problem, seeds):
+    for seed in seeds:
+        oclgrind.run(checks.check_candidates, problem, seed)
+
+
+@pytest.mark.parametrize("seeds", batches(10, 3, 40))
+def test_random_programs(oclgrind, seeds):
+    oclgrind.run(checks.check_random_programs, seeds)
+
+
+def test_conformance(oclgrind, case):
+    oclgrind.run(checks.check_conformance, case)
+
+
+def test_changing_sizes_need_no_further_kernels(oclgrind):
+    model = parse(
+        """g (float[2, N, 12] x) => (float[2, 12, N] turned, float[12] total) {
+            q = MatMul(x, w)
+            keys = Transpose<perm = [0, 2, 1]>(x)
+            scores = MatMul(q, keys)
+            weights = Softmax(scores)
+            mixed = MatMul(weights, x)
+            y = LayerNormalization(mixed, scale)
+            turned = Transpose<perm = [0, 2, 1]>(y)
+            total = ReduceMax<axes = [0, 1], keepdims = 0>(y)
+        }""",
+        w=random(12, 12) / 4,
+        scale=random(12),
+    )
+    feed_sets = [{"x": random(2, length, 12)} for length in (9, 40, 33, 2, 16, 70)]
+    used = oclgrind.run(checks.model_schedules, model, feed_sets, gpu_target())
+    assert {"product", "rows", "transpose", "reduce"} <= set(used)
+    assert used.count("rows") == 4  # softmax and the normalisation, for the first size and the rest
+
+
+def test_counts_from_data_may_be_zero_or_one(oclgrind):
+    model = parse(
+        """g (float[70, 12] x, bool[70] keep) => (float[N, 12] y, float[12] sum, float[12, 12] g) {
+            kept = Compress<axis = 0>(x, keep)
+            scores = MatMul(kept, w)
+            y = Softmax(scores)
+            sum = ReduceSum<keepdims = 0>(y, first)
+            g = Gemm<transA = 1>(y, kept)
+        }""",
+        w=random(12, 12),
+        first=ints(0),
+    )
+    counts = (40, 50, 60, 0, 1, 70, 0)
+    feed_sets = [{"x": random(70, 12), "keep": np.arange(70) < count} for count in counts]
+    oclgrind.run(checks.model_schedules, model, feed_sets, gpu_target())
+
+
+@pytest.mark.parametrize("shape", [(1, 1000), (5, 64)])
+@pytest.mark.parametrize("operator", ["Softmax", "LayerNormalization", "RMSNormalization"])
+def test_a_normalisation_is_one_kernel(oclgrind, operator, shape):
+    inputs = [random(*shape), random(shape[1])][: 1 if operator == "Softmax" else 2]
+    model, feeds = node_model(operator, inputs, 23)
+    assert oclgrind.run(checks.model_schedules, model, [feeds], gpu_target()) == ["rows"]
+
+
+def test_a_small_result_of_many_terms_is_split(oclgrind):
+    model, feeds = node_model("MatMul", [random(4, 1024), random(1024, 8)], 17)
+    used = oclgrind.run(checks.model_schedules, model, [feeds], gpu_target())
+    assert used[0] == "product" and len(used) == 2
+
+
+def test_infinities_stay_in_their_own_cells(oclgrind):
+    """The zeros that fill a last slab must not meet them."""
+    a, b = np.abs(random(5, 19)), np.abs(random(19, 7))
+    a[4, 18] = b[18, 6] = np.inf
+    model, feeds = node_model("MatMul", [a, b], 17)
+    oclgrind.run(checks.model_schedules, model, [feeds], gpu_target())
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 0, 0]])
+def test_winograd(oclgrind, side, pads):
+    inputs = [random(2, 8, 7, 9), random(6, 8, 3, 3), random(6)]
+    model, feeds = node_model("Conv", inputs, 17, constants=(1, 2), pads=pads)
+    feed_sets = [feeds, {"x0": random(2, 8, 8, 5)}, {"x0": random(2, 8, 6, 6)}]
+    used = oclgrind.run(checks.check_with_choices, model, feed_sets, {"winograd": {"side": side}})
+    assert used.count("winograd_in") >= 2
+
+
+@pytest.mark.parametrize("problem", [problems.convolution, problems.normalisation])
+@pytest.mark.parametrize("target", [modest(gpu_target()), gpu_target(1, 1)], ids=["modest", "one"])
+def test_the_least_devices(oclgrind, problem, target):
+    model, feeds = problem(np.random.default_rng(3))
+    oclgrind.run(checks.model_schedules, model, [feeds], target)
