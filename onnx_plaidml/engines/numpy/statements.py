@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from onnx_plaidml.dtypes import INT64, Array
 from onnx_plaidml.engines.numpy.functions import UFUNCS, call, widen
-from onnx_plaidml.tile import Index, Program, Size
+from onnx_plaidml.tile import Index, Program, Size, is_static
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.integers import evaluate, indexes_in, substitute
@@ -92,6 +92,10 @@ class Interpreter:
         extents = self._values([axis.extent for axis in axes])
         if 0 in extents:
             return np.empty(extents, array.dtype)
+        if extents == array.shape and tuple(positions) == tuple(axes):
+            return array
+        if array.size and array.ndim and is_static(positions) and fill is None:  # as in shapes
+            return np.broadcast_to(array[*map(int, positions), ...], extents)
         starts = self._values([substitute(p, dict.fromkeys(indexes_in(p), 0)) for p in positions])
         steps = np.zeros((len(positions), len(axes)), INT64)
         for row, position in enumerate(positions):

@@ -33,6 +33,8 @@ class _Bound:
         limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self.group = (launch.group_size or min(group_size, limit),)
         self.items = self.group
+        # For a number, pyopencl's public set_arg first fails at each other kind: 19 us, not 0.2.
+        self._set_number = getattr(self.kernel, "_set_arg_buf", self.kernel.set_arg)
         self._kind = np.int64 if launch.has_long_indexes else np.int32
         arguments = list(enumerate(launch.sizes, len(launch.buffers)))
         self._sizes = [(number, size) for number, size in arguments if not indexes_in(size)]
@@ -40,13 +42,13 @@ class _Bound:
 
     def resize(self, value_of: Callable[[Size], int]) -> None:
         for number, size in self._sizes:
-            self.kernel.set_arg(number, self._kind(value_of(size)))
+            self._set_number(number, self._kind(value_of(size)))
         self.items = (-(-value_of(self.launch.items) // self.group[0]) * self.group[0],)
 
     def count(self, trips: Mapping[str, int]) -> None:
         """Set the arguments that count the trips of a Repeat."""
         for number, size in self._counters:
-            self.kernel.set_arg(number, self._kind(evaluate(size, trips)))
+            self._set_number(number, self._kind(evaluate(size, trips)))
 
 
 class OpenCLExecutable:
