@@ -6,7 +6,7 @@ from onnx_plaidml import tile
 from onnx_plaidml.ops.checks import axes_of, require, require_one_of, require_rank
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Shape, Size, Tensor
-from onnx_plaidml.tile.sizes import estimate
+from onnx_plaidml.tile.sizes import present
 
 
 @operator("Identity", since=1)
@@ -48,7 +48,7 @@ def _remaining(source: Shape, given: Sequence[Size]) -> Size:
     # Two formulas may be one size. Cancelling them keeps a quotient out of every later shape.
     factors, divisor = list(source), tile.product([])
     for size in given:
-        twins = [f for f in factors if isinstance(f, type(size)) and estimate(f) == estimate(size)]
+        twins = [f for f in factors if isinstance(f, type(size)) and present(f) == present(size)]
         if twins and tile.same(twins[0], size):
             factors.remove(twins[0])
         else:

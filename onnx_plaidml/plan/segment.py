@@ -32,6 +32,8 @@ from onnx_plaidml.tile.sizes import Dimensions
 
 MAX_VARIANTS = 16
 _MAX_REMEMBERED_SHAPES = 256
+_TYPICAL_COUNT = 16
+_TYPICAL_LENGTH = 48
 
 
 class _Number(NamedTuple):
@@ -192,6 +194,7 @@ class Segment:
         program = Program(tuple(inputs), tuple(outputs))
         if dimensions.allows_small:
             require_cells_to_read(program, dimensions)
+        dimensions.tune_for(_floors(numbers, unknowns, pattern))
         return Variant(program, pattern, dimensions, lowering.complaints, self._runtime)
 
     def _lower(
@@ -249,6 +252,20 @@ def _merged(unknowns: list[_Unknown | None], lowered: _Lowered) -> list[_Unknown
                 joint = max(pair[0], pair[1], key=lambda unknown: unknown.lowest)
                 merged = [joint if unknown in pair else unknown for unknown in merged]
     return merged
+
+
+def _floors(
+    numbers: Sequence[_Number], unknowns: Sequence[_Unknown | None], pattern: Sequence[Size]
+) -> dict[str, int]:
+    """Kernels tuned for a first short sentence, or for no detections, would be slow on the rest.
+
+    A batch is left as it is, since a small one is likely to stay small.
+    """
+    return {
+        repr(size): _TYPICAL_COUNT if unknown.is_open else _TYPICAL_LENGTH
+        for (_, (is_cell, axis), _), unknown, size in zip(numbers, unknowns, pattern, strict=True)
+        if unknown and not isinstance(size, int) and not is_cell and (unknown.is_open or axis > 0)
+    }
 
 
 def _contents(value: Array) -> Hashable:

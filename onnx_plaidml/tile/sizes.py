@@ -17,9 +17,6 @@ from onnx_plaidml.tile.integers import (
     total,
 )
 
-_TYPICAL_COUNT = 48
-"""What kernels are tuned for where data decides a size, which may well be 0 at first sight."""
-
 
 class Dimensions:
     """The named dimensions of one program.
@@ -33,6 +30,7 @@ class Dimensions:
         self.allows_small = False
         """Whether a size stays an expression while it is 0 or 1, so that one program serves all."""
         self._lowest: dict[str, float] = {}
+        self._typical: dict[str, int] = {}
         self._conditions: dict[Hashable, Callable[[dict[str, int]], bool]] = {}
         """In order: each may take the earlier ones for granted, and may add a derived size."""
 
@@ -52,13 +50,21 @@ class Dimensions:
         return evaluate(size, self.examples)
 
     def estimate(self, size: Size) -> int:
-        if min(self._lowest.values()) >= SMALLEST_SYMBOLIC:
-            return self.example(size)
-        typical = {
-            name: example if self._lowest[name] else max(example, _TYPICAL_COUNT)
-            for name, example in self.examples.items()
-        }
-        return max(self.example(size), evaluate(size, typical), SMALLEST_SYMBOLIC)
+        return evaluate(size, self.examples | self._typical) or 1
+
+    def tune_for(self, floors: Mapping[str, int]) -> None:
+        """From now on, estimate with each of these dimensions raised to its floor.
+
+        Sizes that the program holds for come first: under those, equal sizes stay equal.
+        """
+        gaps = {name: max(floor - self.examples[name], 0) for name, floor in floors.items()}
+        alike = dict.fromkeys(gaps, max(gaps.values(), default=0))
+        trials = [
+            {name: value + raises.get(name, 0) for name, value in self.examples.items()}
+            for raises in (gaps, alike)
+        ]
+        admitted = next(filter(None, map(self.completed, trials)), None)
+        self._typical = admitted or (trials[0] if self.allows_small else {})
 
     def nonempty_examples(self) -> Mapping[str, int]:
         """The examples, with each 0 raised if the program holds for that too."""
@@ -149,6 +155,12 @@ def confirmed(formula: Size, exact: Callable[..., int], *arguments: Size) -> Siz
     return formula if agrees else judge.derive(compute)[0]
 
 
+def present(size: Size) -> int:
+    """The size's value for the inputs at hand, recording nothing."""
+    judge = judge_of(size)
+    return judge.example(size) if judge else int(size)
+
+
 def estimate(size: Size) -> int:
     """The size's likely value, recording nothing. For choices that affect only speed."""
     judge = judge_of(size)
@@ -167,7 +179,7 @@ def is_static(sizes: Iterable[Size]) -> bool:
 
 def describe(shape: Sequence[Size]) -> str:
     """A shape as an error message shows it."""
-    return str([judge.example(s) if (judge := judge_of(s)) else int(s) for s in shape])
+    return str(list(map(present, shape)))
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

@@ -17,7 +17,7 @@ from onnx_plaidml.tile.integers import (
     map_atoms,
 )
 from onnx_plaidml.tile.program import Program
-from onnx_plaidml.tile.sizes import estimate
+from onnx_plaidml.tile.sizes import present
 
 
 def specialise(program: Program, sizes: Mapping[str, int]) -> Program:
@@ -33,10 +33,10 @@ def example_sizes(program: Program) -> dict[str, int]:
 
     def note(atom: Atom) -> int:
         if isinstance(atom, Symbol):
-            found[atom.name] = estimate(as_poly(atom))
+            found[atom.name] = present(as_poly(atom))
         elif isinstance(atom, Operation):
             map_atoms(atom.left, note), map_atoms(atom.right, note)
-        return estimate(as_poly(atom))
+        return present(as_poly(atom))
 
     _Specialiser(note).fixed(program)
     return found

@@ -81,6 +81,14 @@ def test_variants_and_models_share_their_weights(opencl):
     assert specialised.isdisjoint(map(id, weights.values()))
 
 
+def test_weights_that_differ_in_one_cell_are_not_shared(opencl):
+    text, reps = "g (float[4099] x) => (y) { y = Add(x, w) }", []
+    for weights in np.eye(3, 4099, 1, np.float32):
+        reps.append((backend.prepare(parse(text, w=weights), engine=opencl), weights))
+    for rep, weights in reps:
+        assert_close(rep.run(np.zeros(4099))[0], weights)
+
+
 def test_the_variants_of_a_segment_are_bounded():
     text = "g (float[1,1,4] x, float[3] scales) => (y) { y = Resize(x, , scales) }"
     feed_sets = [

@@ -95,7 +95,8 @@ class Interpreter:
         if extents == array.shape and tuple(positions) == tuple(axes):
             return array
         if array.size and array.ndim and is_static(positions) and fill is None:  # as in shapes
-            return np.broadcast_to(array[*map(int, positions), ...], extents)
+            cell: list[Any] = [*positions, ...]
+            return np.broadcast_to(array[*cell], extents)
         starts = self._values([substitute(p, dict.fromkeys(indexes_in(p), 0)) for p in positions])
         steps = np.zeros((len(positions), len(axes)), INT64)
         for row, position in enumerate(positions):

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import hashlib
 import threading
 import weakref
 from collections.abc import Iterator
@@ -17,6 +16,8 @@ from onnx_plaidml.errors import DeviceError
 
 _SMALLEST_ALLOCATION = 64  # OpenCL has no empty buffers
 _SMALLEST_LOAN = 256 * 1024  # below this, a copy costs less than a new buffer and its mapping
+_SAMPLED_BYTES = 256
+_COMPARED_AT_ONCE = 4 * 1024 * 1024
 _MAX_SPARE_BUFFERS = 256
 _MAX_SPARE_BYTES = 64 * 1024 * 1024
 
@@ -47,7 +48,7 @@ class Storage:
         )
         self._queue = cl.CommandQueue(context)
         self._lock = threading.Lock()
-        self._weights = weakref.WeakValueDictionary[bytes, Weights]()
+        self._weights = weakref.WeakValueDictionary[tuple[int, bytes], Weights]()
         self._spare: dict[int, list[cl.Buffer]] = {}
         self._spare_bytes = self._spare_count = 0
         # A finaliser may run while its own thread holds the lock, so it only appends here.
@@ -62,9 +63,10 @@ class Storage:
         """Constants are known by their bytes, since each lowering folds and packs them anew."""
         self._require_room(array.nbytes)
         cells = as_bytes(array)
-        key = hashlib.sha256(cells.data).digest()
+        key = cells.size, cells[:: cells.size // _SAMPLED_BYTES | 1].tobytes()
         with self._lock:
-            if (weights := self._weights.get(key)) is None:
+            weights = self._weights.get(key)
+            if weights is None or not self._holds(weights.memory, cells):
                 flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
                 memory = (
                     cl.Buffer(self.context, flags, hostbuf=cells)
@@ -115,6 +117,15 @@ class Storage:
         """A buffer in the memory of an aligned array."""
         self._require_room(cells.nbytes)
         return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=cells)
+
+    def _holds(self, memory: cl.Buffer, cells: Array) -> bool:
+        for start in range(0, cells.size, _COMPARED_AT_ONCE):
+            expected = cells[start : start + _COMPARED_AT_ONCE]
+            found = np.empty_like(expected)
+            cl.enqueue_copy(self._queue, found, memory, src_offset=start)
+            if not np.array_equal(found, expected):
+                return False
+        return True
 
     def _keep_spare(self, memory: cl.Buffer) -> None:
         if (

@@ -1,0 +1,90 @@
+"""The models that the examples, the benchmark and the tests of real models share.
+
+Each is downloaded or exported when first needed. It is kept as NAME/model.onnx in the folder that
+ONNX_PLAIDML_EXAMPLE_MODELS names, or else in the user's cache.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+GPT2 = "distilbert/distilgpt2"
+RESNET = "timm/resnet18.a1_in1k"
+DINOV2 = "facebook/dinov2-small"
+_DOWNLOADS = {"minilm": "onnx/model.onnx", "minilm_quantized": "onnx/model_quantized.onnx"}
+
+
+def path_of(name):
+    cache = Path(platformdirs.user_cache_dir("onnx-plaidml"), "models")
+    folder = Path(os.environ.get("ONNX_PLAIDML_EXAMPLE_MODELS") or cache, name)
+    if not (folder / "model.onnx").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _make(name, Path(scratch, "model.onnx"))
+            # The model comes last, so that one that exists has all its data.
+            for file in sorted(Path(scratch).iterdir(), reverse=True):
+                file.replace(folder / file.name)
+    return folder / "model.onnx"
+
+
+def _make(name, path):
+    if name in _DOWNLOADS:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(MINILM, _DOWNLOADS[name]), path)
+    elif name == "minilm_fp16":
+        import onnx
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        onnx.save(convert_float_to_float16(onnx.load(path_of("minilm")), keep_io_types=True), path)
+    else:
+        import exports
+
+        exports.export(name, path)
+
+
+def tokenizer_of(repository):
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+
+
+def random_picture(rng, height, width):
+    """Smooth blobs under a little noise, as [1, 3, height, width] from 0 to 1."""
+
+    def spread(size):
+        return np.maximum(1 - abs(np.linspace(0, 6, size)[:, None] - np.arange(7)), 0)
+
+    blobs = spread(height) @ rng.random((1, 3, 7, 7)) @ spread(width).T
+    return (0.9 * blobs + 0.1 * rng.random(blobs.shape)).astype(np.float32)
+
+
+def random_sentences(rng, batch, length):
+    """Feeds for MiniLM. Every sentence after the first ends in padding."""
+    ids = rng.integers(1000, 30000, (batch, length))
+    lengths = np.r_[length, rng.integers(1, length + 1, batch - 1)]
+    mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
+    return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def greedy_tokens(run, prompt, count):
+    """The likeliest next tokens, one by one. `run` takes distilgpt2's feeds, by name."""
+    names = [f"past.{layer}.{part}" for layer in range(6) for part in ("key", "value")]
+    cache = [np.zeros((1, 12, 0, 64), np.float32)] * len(names)
+    new, seen = list(prompt), 0
+    for _ in range(count):
+        total = seen + len(new)
+        feeds = {
+            "input_ids": np.array([new], np.int64),
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(seen, total, dtype=np.int64)[None],
+        }
+        logits, *cache = run(feeds | dict(zip(names, cache, strict=True)))
+        new, seen = [int(np.asarray(logits)[0, -1].argmax())], total
+        yield new[0]
