@@ -177,3 +177,15 @@ def test_a_fault_of_the_model_is_not_blamed_on_agreeing_inputs():
     text = "g (float[n,2] a, float[n,3] b) => (y) { y = Add(a, b) }"
     with pytest.raises(ModelError, match="do not broadcast"):
         backend.run_model(parse(text), [random(4, 2), random(4, 3)], "numpy")
+
+
+def test_a_float16_normalisation_written_out_follows_its_length(engine):
+    text = """g (float16[1,n,64] x) => (y) {
+        mean = ReduceMean<axes = [-1]>(x)
+        centred = Sub(x, mean)
+        squares = Mul(centred, centred)
+        variance = ReduceMean<axes = [-1]>(squares)
+        spread = Sqrt(variance)
+        y = Div(centred, spread) }"""
+    feed_sets = [{"x": random(1, n, 64, dtype=np.float16)} for n in (9, 30, 5)]
+    assert_follows_sizes(parse(text), feed_sets, engine=engine, compilations=2)

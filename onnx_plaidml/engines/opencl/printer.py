@@ -139,8 +139,12 @@ class _Printer:
     def _declare(self, buffer: Buffer, space: str, hint: str) -> None:
         name = self._scopes[-1].names[buffer] = self._name(hint)
         self._spaces[buffer] = space
-        cells = f"{space}{stored_type(buffer.dtype)} {name}[{buffer.size}]"
-        self._line(f"{cells} __attribute__((aligned(64)));")
+        kind, extent = stored_type(buffer.dtype), f"[{buffer.size}] __attribute__((aligned(64)));"
+        if kind == "half":  # without cl_khr_fp16, only a pointer may have this type
+            self._line(f"{space}ushort {name}_bits{extent}")
+            self._line(f"{space}half* {name} = ({space}half*){name}_bits;")
+        else:
+            self._line(f"{space}{kind} {name}{extent}")
 
     def _is_aligned(self, buffer: Buffer, address: Size, lanes: int) -> bool:
         factors = integers.terms_of(address).values()
