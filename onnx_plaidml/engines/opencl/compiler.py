@@ -80,7 +80,7 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     """The steps, and the buffers of the inputs and of the outputs."""
     sources = [Place.new(tensor) for tensor in program.inputs]
     results = [Place.new(tensor, is_output=True) for tensor in program.outputs]
-    stages = stages_for(program, sources, results)
+    stages = stages_for(program, sources, results, target.is_cpu)
     inputs, outputs = ([place.buffer for place in places] for places in (sources, results))
     if target.stores_half:
         stages = narrow_operands(stages, {*inputs, *outputs})

@@ -13,19 +13,19 @@ import numpy as np
 from onnx_plaidml import dtypes
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.fusion import fuse
+from onnx_plaidml.engines.opencl.paired_integers import PairedProduct, pair_integers
 from onnx_plaidml.engines.opencl.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
 from onnx_plaidml.engines.opencl.thin_inputs import pad_thin_inputs
 from onnx_plaidml.engines.opencl.values import Buffer, Value
+from onnx_plaidml.engines.opencl.wide_floats import widen_floats
 from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, total
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import recombined
-from onnx_plaidml.tile.functions import COMPARISONS
+from onnx_plaidml.tile.functions import DISCONTINUOUS
 from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
 from onnx_plaidml.tile.layout import choose_layouts
 from onnx_plaidml.tile.program import label
 from onnx_plaidml.tile.sizes import indexes, ravel, reshape_groups, strides_of, unravel
-
-_DISCONTINUOUS = COMPARISONS | {Function.FLOOR, Function.CEIL, Function.RINT, Function.CAST}
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,16 @@ class Place:
 
 
 def stages_for(
-    program: Program, inputs: Sequence[Place | Value], outputs: Sequence[Place], depth: int = 0
+    program: Program,
+    inputs: Sequence[Place | Value],
+    outputs: Sequence[Place],
+    is_cpu: bool,
+    depth: int = 0,
 ) -> list[Step]:
     """Stages that read the inputs from, and write the outputs to, the given places."""
-    program, padded = pad_thin_inputs(choose_layouts(program))
-    return _Stager(program, padded, inputs, depth).stages(outputs)
+    program = choose_layouts(widen_floats(program) if is_cpu else program)
+    program, padded = pad_thin_inputs(pair_integers(program) if is_cpu else program)
+    return _Stager(program, padded, inputs, is_cpu, depth).stages(outputs)
 
 
 class _Stager:
@@ -67,9 +72,10 @@ class _Stager:
         program: Program,
         also_stored: set[t.Tensor],
         inputs: Sequence[Place | Value],
+        is_cpu: bool,
         depth: int,
     ) -> None:
-        self._program, self._depth = program, depth
+        self._program, self._is_cpu, self._depth = program, is_cpu, depth
         self._fusion = fuse(program, also_stored)
         self._places: dict[t.Tensor, Place | Value] = dict(zip(program.inputs, inputs, strict=True))
         self._formulas: dict[tuple[t.Tensor, Shape], Value] = {}
@@ -152,7 +158,9 @@ class _Stager:
         identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
         factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
         reduced = tuple(index for index in contraction.reduced if index.extent != 1)
-        reduction = Reduction(contraction.aggregate, reduced, factors)
+        reduction = Reduction(
+            contraction.aggregate, reduced, factors, isinstance(contraction, PairedProduct)
+        )
         inner = dict(self._origins)
         self._origins = {}
         self._results[contraction] = reduction.result
@@ -187,7 +195,8 @@ class _Stager:
         inputs: list[Place | Value] = [v.Integer(step), history.row(step), *captured]
         for tensor in body.outputs:
             label(tensor, scan.origin)
-        return Repeat(step, stages_for(body, inputs, [history.row(step + 1)], self._depth + 1))
+        outputs = [history.row(step + 1)]
+        return Repeat(step, stages_for(body, inputs, outputs, self._is_cpu, self._depth + 1))
 
     def _at(self, tensor: t.Tensor, cell: Shape) -> Value:
         """The formula for one cell."""
@@ -208,7 +217,7 @@ class _Stager:
             case t.Elementwise():
                 cells = (tuple(broadcast_cell(a.shape, cell)) for a in tensor.arguments)
                 arguments = tuple(map(self._at, tensor.arguments, cells))
-                if tensor.function in _DISCONTINUOUS:
+                if tensor.function in DISCONTINUOUS:
                     arguments = tuple(map(_rounded, arguments))
                 return v.Call(tensor.function, tensor.dtype, arguments)
             case t.Reshape():

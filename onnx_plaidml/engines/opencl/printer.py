@@ -207,6 +207,9 @@ class _Printer:
             case v.MultiplyAdd():
                 a, b, c = (self._spread(part, value.lanes) for part in value.parts)
                 return f"{a} * {b} + {c}"
+            case v.PairedProduct():
+                a, b = (self._spread(part, value.lanes) for part in value.parts)
+                return f"{self._speller.paired_product(value.lanes)}({a}, {b})"
             case v.Integer():
                 return self._size(value.sizes[0])
             case v.Vector():

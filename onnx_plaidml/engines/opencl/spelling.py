@@ -24,6 +24,11 @@ _INFIX = {
     F.LESS_EQUAL: "<=",
 }
 _BUILT_IN_NAMES = {F.ABS: "fabs", F.REM: "fmod"}
+_PAIRED_INSTRUCTIONS = {
+    4: ("__SSE2__", "pmaddwd128"),
+    8: ("__AVX2__", "pmaddwd256"),
+    16: ("__AVX512BW__", "pmaddwd512"),
+}
 
 
 def stored_type(dtype: DType) -> str:
@@ -129,6 +134,18 @@ class Speller:
         if aligned:
             return f"*({space}{stored_type(dtype)}{lanes}*)&{array}[{address}] = {value};"
         return f"vstore{lanes}({value}, 0, &{array}[{address}]);"
+
+    def paired_product(self, lanes: int) -> str:
+        whole, unsigned = _with_lanes("int", lanes), _with_lanes("uint", lanes)
+        a, b = (f"(as_{whole}(as_{unsigned}({x}) << 16) >> 16)" for x in "ab")
+        body = f"return {a} * {b} + (a >> 16) * (b >> 16);"
+        if lanes in _PAIRED_INSTRUCTIONS:
+            feature, instruction = _PAIRED_INSTRUCTIONS[lanes]
+            halves = f"typedef short halves __attribute__((vector_size({4 * lanes})));"
+            a, b = (f"__builtin_astype({x}, halves)" for x in "ab")
+            native = f"return __builtin_astype(__builtin_ia32_{instruction}({a}, {b}), {whole});"
+            body = f"\n#ifdef {feature}\n  {halves}\n  {native}\n#else\n  {body}\n#endif\n"
+        return self._define(f"paired_product{lanes}", whole, f"{whole} a, {whole} b", body)
 
     def prefetch(self, array: str, address: str) -> str:
         # OpenCL's own prefetch does nothing on PoCL.

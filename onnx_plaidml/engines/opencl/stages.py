@@ -22,6 +22,8 @@ class Reduction:
     aggregate: Aggregate
     axes: tuple[Index, ...]
     factors: tuple[Value, ...]
+    is_paired: bool = False
+    """Whether each factor holds two 16-bit numbers, to be multiplied pairwise."""
 
     @property
     def dtype(self) -> DType:
@@ -40,6 +42,8 @@ class Reduction:
         """The accumulator after one more term."""
         if len(factors) == 1:
             return v.call(self.aggregate.function, factors[0], accumulator)
+        if self.is_paired:
+            return v.PairedProduct(factors[0], factors[1]) + accumulator
         if dtypes.is_float(self.dtype):
             return v.MultiplyAdd(factors[0], factors[1], accumulator)
         return factors[0] * factors[1] + accumulator

@@ -136,6 +136,16 @@ class MultiplyAdd(Value):
         return MultiplyAdd(*parts)
 
 
+class PairedProduct(Value):
+    """Of two int32, the product of the low halves plus that of the high halves, all signed."""
+
+    def __init__(self, a: Value, b: Value) -> None:
+        super().__init__(a.dtype, max(a.lanes, b.lanes), (a, b))
+
+    def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
+        return PairedProduct(*parts)
+
+
 class Guarded(Value):
     """`inside` where the conditions hold, else `outside`. Only the chosen one is evaluated."""
 
