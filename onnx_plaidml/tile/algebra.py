@@ -177,17 +177,19 @@ def proves_nonnegative(size: Size) -> bool:
     if not isinstance(size, Poly):
         return size >= 0
     low = bounds(size)[0]
-    return low is not None and numeric_bounds(low)[0] >= 0
+    return low is not None and (low if isinstance(low, int) else numeric_bounds(low)[0]) >= 0
 
 
 def bounds(size: Size) -> Bounds:
     """The least and greatest value over all indexes, in terms of the named dimensions."""
     if not indexes_in(size):
         return size, size
+    if (numbers := _plain_bounds(size)) is not None:
+        return numbers
     lows: list[Size | None] = []
     highs: list[Size | None] = []
     for varying, factor in _by_varying_part(size).items():
-        low, high = varying[0].bounds() if varying else (1, 1)
+        low, high = varying[0].known_bounds if varying else (1, 1)
         smallest, largest = numeric_bounds(factor) if varying else (0, 0)
         if len(varying) > 1 or smallest < 0 < largest:
             return None, None
@@ -196,6 +198,18 @@ def bounds(size: Size) -> Bounds:
         lows.append(None if low is None else low * factor)
         highs.append(None if high is None else high * factor)
     return _sum_if_known(lows), _sum_if_known(highs)
+
+
+def _plain_bounds(size: Size) -> tuple[int, int] | None:
+    """The bounds, quickly, in the usual case that no named dimension is involved."""
+    low = high = 0
+    for monomial, factor in terms_of(size).items():
+        a, b = monomial[0].known_bounds if monomial else (1, 1)
+        if len(monomial) > 1 or not isinstance(a, int) or not isinstance(b, int):
+            return None
+        low += (a if factor > 0 else b) * factor
+        high += (b if factor > 0 else a) * factor
+    return low, high
 
 
 def numeric_bounds(size: Size) -> tuple[float, float]:

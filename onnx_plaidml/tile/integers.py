@@ -50,6 +50,10 @@ class Atom(str):
         """The least and greatest value over all values of the indexes."""
         return as_poly(self), as_poly(self)
 
+    @functools.cached_property
+    def known_bounds(self) -> Bounds:
+        return self.bounds()
+
     def numeric_bounds(self) -> tuple[float, float]:
         """The range over all values of the named dimensions."""
         return -math.inf, math.inf
@@ -122,6 +126,8 @@ class Operation(Atom):
         raise NotImplementedError
 
     def substitute(self, values: Mapping[Index, Size]) -> Size:
+        if self.indexes.isdisjoint(values):
+            return as_poly(self)
         return self.combine(substitute(self.left, values), substitute(self.right, values))
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
@@ -143,22 +149,25 @@ class Poly:
     """
 
     __array_ufunc__ = None  # NumPy scalars defer to our reflected operators
+    # Kept by hand: in Python 3.11, cached_property takes a lock, and these are used a lot.
+    _indexes: frozenset[Index] | None = None
+    _hash: int | None = None
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
 
-    @functools.cached_property
+    @property
     def indexes(self) -> frozenset[Index]:
-        return frozenset().union(*(atom.indexes for atom in self.atoms()))
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if self._indexes is None:
+            self._indexes = frozenset().union(*[a.indexes for m in self.terms for a in m])
+        return self._indexes
 
     def atoms(self) -> Iterator[Atom]:
         return (atom for monomial in self.terms for atom in monomial)
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -313,9 +322,18 @@ def map_atoms(size: Size, replace: Callable[[Atom], Size]) -> Size:
 
 def substitute(size: Size, values: Mapping[Index, Size]) -> Size:
     """Replace indexes by expressions."""
-    if indexes_in(size).isdisjoint(values):
+    if not isinstance(size, Poly) or size.indexes.isdisjoint(values):
         return size
-    return map_atoms(size, lambda a: a.substitute(values) if a.indexes else as_poly(a))
+    terms: dict[Monomial, int] = {}
+    for monomial, coefficient in size.terms.items():
+        changed: Mapping[Monomial, int] = {monomial: 1}
+        if len(monomial) == 1 and monomial[0].indexes:
+            changed = terms_of(monomial[0].substitute(values))
+        elif any(atom.indexes for atom in monomial):
+            changed = terms_of(product(atom.substitute(values) for atom in monomial))
+        for new, factor in changed.items():
+            terms[new] = terms.get(new, 0) + factor * coefficient
+    return from_terms(terms)
 
 
 def evaluate(size: Size, sizes: Mapping[str, int]) -> int:

@@ -9,6 +9,7 @@ from onnx_plaidml import backend
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.opencl import engine as opencl_engine
 from onnx_plaidml.engines.opencl.compiler import launches_in
+from onnx_plaidml.engines.opencl.schedules import serial
 from onnx_plaidml.engines.opencl.target import cpu_target
 from tests.support import assert_close, oracle, parse, random
 
@@ -24,7 +25,7 @@ def run(opencl, monkeypatch):
     modules = []
     generate = opencl_engine.generate
 
-    def check(model, *inputs, width=8, share=2e-5, **options):
+    def check(model, *inputs, width=8, share=2e-5, expected=None, gathers=False, **options):
         def generate_for_width(program, target, *more):
             wanted = cpu_target(width, 2)
             changes = {
@@ -33,10 +34,12 @@ def run(opencl, monkeypatch):
             modules.append(generate(program, dataclasses.replace(target, **changes), *more))
             return modules[-1]
 
+        if not gathers:  # these models are small enough to become one serial kernel
+            monkeypatch.setattr(serial, "gather_small", lambda steps, target: steps)
         monkeypatch.setattr(opencl_engine, "generate", generate_for_width)
         rep = backend.prepare(model, "CPU", **options)
         for x in inputs:
-            assert_close(rep.run(x), oracle(model, {"x": x}), share)
+            assert_close(rep.run(x), expected or oracle(model, {"x": x}), share)
         names = (launch.name for launch in launches_in(modules[-1].steps))
         return [name[: min(i for i, c in enumerate(name) if c.isdigit())] for name in names]
 
@@ -168,3 +171,59 @@ def test_a_long_chain_is_cut_into_kernels(run):
     body = " ".join(f"v{n + 1} = {'Add' if n % 2 else 'Mul'}(v{n}, x)" for n in range(300))
     model = network(f"v0 = Neg(x) {body} y = Neg(v300)", rank=2)
     assert len(run(model, np.clip(random(3, 21), -0.9, 0.9))) < 12
+
+
+def test_small_steps_share_a_kernel(run):
+    model = network(
+        """
+        a = GlobalAveragePool(x) b = Conv(a, down) c = Relu(b)
+        d = Conv(c, up) e = Sigmoid(d) y = Mul(x, e)
+        """,
+        down=filters(5, 20, 1, 1),
+        up=filters(20, 5, 1, 1),
+    )
+    assert run(model, random(1, 20, 6, 7), gathers=True) == ["serial"]
+
+
+def test_a_small_recurrent_network_loops_inside_one_kernel(run):
+    model = network(
+        "y = LSTM<hidden_size=12>(x, w, r)", rank=3, w=filters(1, 48, 7), r=filters(1, 48, 12)
+    )
+    assert run(model, random(30, 1, 7), gathers=True) == ["serial"]
+
+
+@pytest.mark.parametrize(("channels", "window", "width"), [(139, 5, 8), (22, 3, 4), (75, 7, 16)])
+def test_depthwise_with_ragged_channels(run, channels, window, width):
+    model = network(
+        f"y = Conv<group={channels}, pads=[2,1,0,3], strides=[1,2]>(x, w)",
+        w=filters(channels, 1, window, window),
+    )
+    run(model, random(2, channels, 9, 10), random(3, channels, 12, 7), width=width)
+
+
+def test_groups_of_channels_inside_the_rows(run):
+    model = network("y = Conv<group=5, pads=[1,1,1,1]>(x, w)", w=filters(35, 6, 3, 3))
+    assert "product" in run(model, random(1, 30, 31, 29))
+
+
+@pytest.mark.parametrize(("depth", "width"), [(64, 8), (30, 4), (33, 8), (6, 16)])
+def test_quantised_products_are_exact_at_the_ends_of_the_range(opencl, run, depth, width):
+    rng = np.random.default_rng(depth)
+    weights = rng.choice(np.int8([-128, 127, -1, 3]), (depth, 37))
+    model = parse(
+        "g (uint8[?,?] x) => (y) { y = MatMulInteger(x, w, zero_x, zero_w) }",
+        w=weights,
+        zero_x=np.uint8(255),
+        zero_w=np.int8(127),
+    )
+    x = rng.choice(np.uint8([0, 255, 1, 200]), (11, depth))
+    exact = (x.astype(np.int32) - 255) @ (weights.astype(np.int32) - 127)
+    run(model, x, width=width, expected=[exact])
+
+
+def test_a_float16_network_still_rounds_where_it_casts(run):
+    model = network(
+        "h = Cast<to=10>(x) p = MatMul(h, w) y = Cast<to=1>(p)", rank=2, w=np.eye(9, dtype="f2")
+    )
+    x = random(5, 9)
+    run(model, x, share=0, expected=[x.astype(np.float16).astype(np.float32)])

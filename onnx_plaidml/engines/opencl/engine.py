@@ -100,9 +100,13 @@ class OpenCLEngine:
 
 def _build(context: cl.Context, source: str) -> cl.Program:
     """PoCL and NVIDIA's driver keep their own caches on disk; pyopencl keeps one for the others."""
+    options = ["-w"]
+    # A quotient that is one unit off moves a quantised value or a rounded coordinate by a step.
+    if context.devices[0].single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context, source).build(["-w"], cache_dir=str(cache_folder("binaries")))
+        return cl.Program(context, source).build(options, cache_dir=str(cache_folder("binaries")))
 
 
 def target_for(handle: cl.Device) -> Target:

@@ -65,21 +65,23 @@ def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGr
         return None
     for length in reversed(range(len(last.axes) + 1)):
         row = Index("row", product(axis.extent for axis in last.axes[:length]), is_axis=False)
-        flattened = [flat for stage in stages if (flat := _with_row(stage, row))]
-        group = RowGroup(row, tuple(flattened), tuple(stages))
-        if len(flattened) == len(stages) and _stays_in_rows(group) and pays(group):
-            return group
+        if all(_leading_axes(stage, row) for stage in stages):
+            group = RowGroup(row, tuple(_with_row(stage, row) for stage in stages), tuple(stages))
+            if _stays_in_rows(group) and pays(group):
+                return group
     return None
 
 
-def _with_row(stage: Stage, row: Index) -> Stage | None:
-    for length in range(len(stage.axes) + 1):
-        leading = stage.axes[:length]
-        extents = [axis.extent for axis in leading]
-        if product(extents) == row.extent:
-            flat = stage.at(dict(zip(leading, unravel(row, extents), strict=True)))
-            return dataclasses.replace(flat, axes=(row, *flat.axes))
-    return None
+def _leading_axes(stage: Stage, row: Index) -> tuple[Index, ...]:
+    """The axes that together make a row; none if no such axes exist."""
+    prefixes = (stage.axes[:length] for length in range(1, len(stage.axes) + 1))
+    return next((axes for axes in prefixes if product(a.extent for a in axes) == row.extent), ())
+
+
+def _with_row(stage: Stage, row: Index) -> Stage:
+    leading = _leading_axes(stage, row)
+    flat = stage.at(dict(zip(leading, unravel(row, [a.extent for a in leading]), strict=True)))
+    return dataclasses.replace(flat, axes=(row, *flat.axes))
 
 
 def _stays_in_rows(group: RowGroup) -> bool:

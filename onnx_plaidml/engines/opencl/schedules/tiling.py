@@ -4,7 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from onnx_plaidml.dtypes import DType
+from onnx_plaidml.dtypes import DType, is_float
 from onnx_plaidml.engines.opencl.target import Target
 
 _MULTIPLY_UNITS = 2
@@ -70,6 +70,9 @@ def choose_tiling(
     while lanes >= 2 * columns:
         lanes //= 2
 
+    # Integers have no multiply-add, so a product needs a register of its own.
+    spare = 1 if is_float(dtype) else 2
+
     def cycles(shape: tuple[int, int]) -> tuple[float, int]:
         height, vectors = shape
         tiles = math.ceil(rows / height) * math.ceil(columns / (vectors * lanes))
@@ -82,7 +85,7 @@ def choose_tiling(
             (height, vectors)
             for height in range(1, min(rows, _MAX_ROWS) + 1)
             for vectors in range(1, 9)
-            if (height + (height > 1)) * vectors + 1 <= target.registers
+            if (height + (height > 1)) * vectors + spare <= target.registers
         ),
         key=cycles,
     )
