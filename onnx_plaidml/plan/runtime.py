@@ -3,6 +3,7 @@
 import contextlib
 import time
 import warnings
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ class Runtime:
     placement: dict[Node, str] = field(default_factory=dict)
     """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
     compilations: int = 0
+    executables: weakref.WeakSet[Executable] = field(default_factory=weakref.WeakSet)
     open_sizes: OpenSizes = field(default_factory=OpenSizes)
     tuning_seconds: float = 0
     """What is left of the time for tuning."""
@@ -45,6 +47,7 @@ class Runtime:
         with self._progress("Compiling kernels") as progress:
             executable = engine.compile(program, progress)
         self.compilations += 1
+        self.executables.add(executable)
         for tensor in program.tensors:
             if tensor.operands and tensor.origin:
                 on_host = lacking or tensor.origin in executable.host_origins

@@ -109,7 +109,8 @@ def test_discrete_before_integrated_before_system_cpu_before_embedded(monkeypatc
         listed("system", "CPU", True),
         listed("embedded", "CPU", True),
     ]
-    assert sorted(best_first[::-1], key=drivers._preference) == best_first
+    shuffled = [best_first[n] for n in (3, 1, 2, 0)]
+    assert sorted(shuffled, key=drivers._preference) == best_first
 
 
 def test_a_driver_that_aborts_is_skipped_with_its_reason(tmp_path):

@@ -14,7 +14,7 @@ from onnx_plaidml.tile import Program
 __all__ = ["Interpreter", "NumpyEngine", "candidates"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NumpyExecutable:
     program: Program
     kernel_count: int = 0

@@ -1,10 +1,11 @@
 """A compiled module on a device. Arguments are bound once, so a warm run only enqueues."""
 
 import collections
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -21,6 +22,9 @@ from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.engines.protocol import Progress
 from onnx_plaidml.tile import Size
 from onnx_plaidml.tile.integers import evaluate, indexes_in
+
+Recorded: TypeAlias = tuple[Launch, cl.Event, Mapping[str, int]]
+"""A launch, its event, and the named dimensions of its run."""
 
 
 class _Bound:
@@ -62,6 +66,7 @@ class OpenCLExecutable:
         self._queue = cl.CommandQueue(storage.context)
         self._lock = threading.Lock()
         self._sizes: Mapping[str, int] | None = None
+        self._recorded: list[Recorded] | None = None
         launches = list(launches_in(module.steps))
         self.kernel_count = len(launches)
         self._bound = {launch: _Bound(launch, program, target.group_size) for launch in launches}
@@ -113,6 +118,22 @@ class OpenCLExecutable:
                 queue.finish()
         return results
 
+    @contextlib.contextmanager
+    def recording(self, recorded: list[Recorded]) -> Iterator[None]:
+        """Meanwhile, runs add each launch to `recorded`, with an event that has its times."""
+        plain = self._queue
+        timing = cl.command_queue_properties.PROFILING_ENABLE
+        with self._lock:
+            self._queue, self._recorded = (
+                cl.CommandQueue(self._context, properties=timing),
+                recorded,
+            )
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._queue, self._recorded = plain, None
+
     def prime(self, progress: Progress | None) -> None:
         """Launch one work-group of each kernel, because some drivers compile only then."""
         sizes = self.module.example_sizes()
@@ -138,7 +159,11 @@ class OpenCLExecutable:
             if trips:
                 bound.count(trips)
             if bound.items[0]:
-                cl.enqueue_nd_range_kernel(self._queue, bound.kernel, bound.items, bound.group)
+                event = cl.enqueue_nd_range_kernel(
+                    self._queue, bound.kernel, bound.items, bound.group
+                )
+                if self._recorded is not None:
+                    self._recorded.append((step, event, self._sizes or {}))
 
     def _resize(self, sizes: Mapping[str, int]) -> None:
         @functools.cache  # a model's layers use the same few formulas
