@@ -23,6 +23,7 @@ from onnx_plaidml.errors import DeviceError, FallbackWarning
 from onnx_plaidml.tile import Program
 
 _MAX_PROGRAMS = 64
+_LONGEST_REASON = 400
 
 
 class OpenCLEngine:
@@ -83,7 +84,8 @@ class OpenCLEngine:
                 raise
             # Only the driver knows a kernel's registers, which limit the size of its groups.
             executable = self._compile(program, modest(self.target), progress)
-            message = f"{self.device.id} uses small work-groups, which are slower, because {error}"
+            reason = " ".join(str(error).split())[:_LONGEST_REASON]
+            message = f"{self.device.id} uses small work-groups, which are slower, because {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=1)
             return executable
 

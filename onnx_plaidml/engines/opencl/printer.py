@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_plaidml.dtypes import UINT64
 from onnx_plaidml.engines.opencl import kernel as k
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.spelling import Speller, number, spread, stored_type, value_type
@@ -286,8 +285,8 @@ class _Printer:
 
     def _lookup(self, atom: v.Lookup) -> str:
         value, last = self._value(atom.value), self._size(atom.limit - 1)
-        wide = "ulong" if atom.value.dtype == UINT64 else "long"
-        return f"{value} <= 0 ? 0 : ({wide}){value} > ({wide})({last}) ? {last} : {value}"
+        # Mesa 22's llvmpipe gets a signed comparison with a widened int wrong.
+        return f"(ulong){value} <= (ulong)({last}) ? {value} : {value} < 0 ? 0 : {last}"
 
     def _find(self, thing: Any) -> str | None:
         for scope in reversed(self._scopes):

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from onnx_plaidml.engines.opencl.schedules.gpu.access import LANES, count_of, power_above
+from onnx_plaidml.engines.opencl.schedules.gpu.splitting import most_splits
 from onnx_plaidml.engines.opencl.schedules.product import Product
 from onnx_plaidml.engines.opencl.target import Target
 
@@ -15,7 +16,8 @@ _RIVALS = 8
 _THREADS_THAT_FILL_A_CORE = 256
 _CYCLES_PER_LOCAL_CELL = 1.5
 _CYCLES_PER_GLOBAL_CELL = 24
-"""Both in units of one multiply-add."""
+_CYCLES_PER_LAUNCH = 300_000
+"""All in units of one multiply-add, of which a core does about 100 in a nanosecond."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,13 @@ class Blocking:
         shape = (self.rows, self.columns, self.threads_down, self.threads_across, self.depth)
         size = max(4, problem.reduction.dtype.itemsize)
         staged = (self.height + self.width) * self.depth
-        partials = self.splits * count_of(problem.stage.axes) * size
         return (
             all(number == power_above(number) for number in shape)
             and self.threads <= target.max_group_size
             and self.rows * self.columns * size <= target.registers * LANES * 4
             and staged * size <= _MOST_STAGED_PER_THREAD * 4 * self.threads
             and (staged + 2 * LANES * self.depth) * size <= target.local_bytes
-            and (self.splits == 1 or partials <= target.largest_buffer)
-            and self.splits <= _MOST_SPLITS
+            and (self.splits == 1 or self.splits <= most_splits(problem.stage, target))
         )
 
 
@@ -82,6 +82,8 @@ def _ranked_blockings(problem: Product, target: Target) -> list[Blocking]:
     columns = count_of([problem.column])
     capacity = target.cores * _THREADS_THAT_FILL_A_CORE
 
+    most = min(_MOST_SPLITS, most_splits(problem.stage, target))
+
     def tiles(b: Blocking) -> int:
         return batch * math.ceil(rows / b.height) * math.ceil(columns / b.width)
 
@@ -96,13 +98,14 @@ def _ranked_blockings(problem: Product, target: Target) -> list[Blocking]:
         # The busiest core sets the time, and it is no faster for being partly empty.
         busiest = math.ceil(tiles(b) * b.splits / target.cores) * max(b.threads, 64)
         thread = terms * step + b.rows * b.columns * _CYCLES_PER_GLOBAL_CELL
-        joining = (b.splits > 1) * b.splits * batch * rows * columns * _CYCLES_PER_GLOBAL_CELL
-        return max(busiest, _THREADS_THAT_FILL_A_CORE) * thread + joining / target.cores
+        partials = b.splits * batch * rows * columns / target.cores
+        joining = partials * _CYCLES_PER_GLOBAL_CELL + _CYCLES_PER_LAUNCH if b.splits > 1 else 0
+        return max(busiest, _THREADS_THAT_FILL_A_CORE) * thread + joining
 
     def with_splits(b: Blocking) -> Blocking:
         useful = min(capacity // (tiles(b) * b.threads), depth // _FEWEST_TERMS_PER_SPLIT)
         slabs = math.ceil(depth / b.depth)
-        splits = math.ceil(slabs / math.ceil(slabs / max(1, min(useful, _MOST_SPLITS))))
+        splits = math.ceil(slabs / math.ceil(slabs / max(1, min(useful, most))))
         return Blocking(b.rows, b.columns, b.threads_down, b.threads_across, b.depth, splits)
 
     # Smaller tiles than 32 by 64 would be bound by memory.

@@ -5,6 +5,7 @@ they fit and nothing else reads them.
 """
 
 import dataclasses
+import math
 from collections.abc import Collection
 
 from onnx_plaidml import dtypes
@@ -15,7 +16,7 @@ from onnx_plaidml.engines.opencl.schedules.gpu.access import below, count_of, po
 from onnx_plaidml.engines.opencl.schedules.gpu.teams import Team, Teams, largest_group
 from onnx_plaidml.engines.opencl.schedules.row_groups import RowGroup
 from onnx_plaidml.engines.opencl.schedules.spreading import finish_run
-from onnx_plaidml.engines.opencl.stages import Stage
+from onnx_plaidml.engines.opencl.stages import Reduction, Stage
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Buffer, Value
 from onnx_plaidml.engines.opencl.vectors import has_unit_stride
@@ -29,8 +30,7 @@ _LONGEST_ROW_OF_FEW = 16384
 def pays(group: RowGroup, target: Target) -> bool:
     reducing = [(stage, stage.reduction) for stage in group.stages if stage.reduction]
     for stage, reduction in reducing:
-        strides = [access.stride_along(reduction.factors, a) for a in (reduction.axes, stage.axes)]
-        if stage.axes != (group.row,) or strides[0] > strides[1]:
+        if stage.axes != (group.row,) or not _reads_its_row(reduction, group.row):
             return False
     is_shared_out = count_of([group.row]) >= target.cores or _length(group) <= _LONGEST_ROW_OF_FEW
     return bool(reducing) and is_shared_out
@@ -90,6 +90,16 @@ def schedule(group: RowGroup, needed_later: Collection[Buffer], target: Target) 
         if buffer in read and buffer not in statistics:
             k.barrier(covers_global=buffer not in staged)
     return k.finish("rows", group.origins)
+
+
+def _reads_its_row(reduction: Reduction, row: Index) -> bool:
+    """Not so in a product or a window, whose cells share what they read, nor down a column."""
+    if len({factor.indexes for factor in reduction.factors}) > 1:
+        return False
+    along, across = (
+        access.stride_along(reduction.factors, axes) for axes in (reduction.axes, [row])
+    )
+    return row.extent == 1 or along <= across < math.inf
 
 
 def _length(group: RowGroup) -> int:

@@ -4,10 +4,18 @@ import dataclasses
 
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.kernel import KernelBuilder
+from onnx_plaidml.engines.opencl.schedules.gpu.access import count_of
 from onnx_plaidml.engines.opencl.stages import Reduction, Stage
+from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile import Index, Size, product
 from onnx_plaidml.tile.sizes import ravel
+
+
+def most_splits(stage: Stage, target: Target) -> int:
+    """The partial results must fit in one allocation."""
+    assert stage.reduction
+    return max(1, target.largest_buffer // (count_of(stage.axes) * stage.reduction.dtype.itemsize))
 
 
 def split(k: KernelBuilder, stage: Stage, splits: int) -> tuple[Size, Stage, list[Stage]]:

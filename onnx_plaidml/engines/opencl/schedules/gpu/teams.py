@@ -11,7 +11,7 @@ from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.kernel import Kernel, KernelBuilder
 from onnx_plaidml.engines.opencl.schedules.gpu import access
 from onnx_plaidml.engines.opencl.schedules.gpu.access import below, count_of, power_above
-from onnx_plaidml.engines.opencl.schedules.gpu.splitting import split
+from onnx_plaidml.engines.opencl.schedules.gpu.splitting import most_splits, split
 from onnx_plaidml.engines.opencl.schedules.gpu.terms import reduce_alone
 from onnx_plaidml.engines.opencl.schedules.spreading import finish_run
 from onnx_plaidml.engines.opencl.stages import Reduction, Stage
@@ -128,7 +128,7 @@ def choose_teams(stage: Stage, target: Target) -> Teams | None:
         fits = threads == power_above(threads) <= most and shape.splits * shape.members <= terms
         return fits and (shape.members_adjoin, shape.lanes) == (adjoin, lanes)
 
-    default = Teams(members, teams, adjoin, lanes, max(1, splits))
+    default = Teams(members, teams, adjoin, lanes, max(1, min(splits, most_splits(stage, target))))
     return target.choose(f"teams {cells}x{terms}", default, is_valid)
 
 
