@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.engines.plaidml.connection import RemoteFunction
 from onnx_plaidml.engines.plaidml.legalise import legalise, needs_host, storage
 from onnx_plaidml.engines.protocol import Progress
+from onnx_plaidml.errors import FallbackWarning
 from onnx_plaidml.tile import Program
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.program import replace_operands
@@ -26,32 +28,34 @@ class PlaidMLExecutable:
 
     def __init__(self, program: Program, device: str, progress: Progress | None = None) -> None:
         self._types = [output.dtype for output in program.outputs]
-        self.host_origins: set[Any] = set()
         self._schedule = functools.lru_cache(_MAX_SIZE_SETS)(
-            functools.partial(_compile, program, device, self.host_origins)
+            functools.partial(_compile, program, device)
         )
         sizes = example_sizes(program)
         self._names = sorted(sizes)
         if progress:
             progress(0, 1)
-        self.kernel_count = self._schedule_for(sizes).kernel_count
+        first = self._schedule_for(sizes)
+        self.kernel_count, self.host_origins = first.kernel_count, set(first.host_origins)
         if progress:
             progress(1, 1)
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
-        results = self._schedule_for(sizes).run([storage.pack(array) for array in inputs])
+        schedule = self._schedule_for(sizes)
+        if moved := schedule.host_origins - self.host_origins:
+            self.host_origins |= moved
+            nodes = ", ".join(sorted(map(str, moved)))
+            message = f"at this size, PlaidML leaves part of {nodes} to the host"
+            warnings.warn(message, FallbackWarning, stacklevel=1)
+        results = schedule.run([storage.pack(array) for array in inputs])
         return list(map(storage.unpack, results, self._types))
 
     def _schedule_for(self, sizes: Mapping[str, int]) -> "_Schedule":
         return self._schedule(tuple((name, sizes[name]) for name in self._names))
 
 
-def _compile(
-    program: Program, device: str, host_origins: set[Any], sizes: Sequence[tuple[str, int]]
-) -> "_Schedule":
-    schedule = _Schedule(legalise(specialise(program, dict(sizes))), device)
-    host_origins.update(schedule.host_origins)
-    return schedule
+def _compile(program: Program, device: str, sizes: Sequence[tuple[str, int]]) -> "_Schedule":
+    return _Schedule(legalise(specialise(program, dict(sizes))), device)
 
 
 class _Step(NamedTuple):
@@ -99,7 +103,7 @@ class _Schedule:
         for tensor in statements:
             moved[tensor] = replace_operands(tensor, moved)
         function = Program(parameters, tuple(moved[tensor] for tensor in outputs))
-        self.kernel_count += len(statements)
+        self.kernel_count += len(statements)  # at most: PlaidML fuses some
         return _Step(inputs, outputs, RemoteFunction(function, self._device).run)
 
     def _single(self, tensor: t.Tensor) -> _Step:

@@ -13,8 +13,12 @@ _FILES = {
     "config.json": "PLAIDML_DEFAULT_CONFIG",
     "experimental.json": "PLAIDML_EXPERIMENTAL_CONFIG",
 }
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-"""PlaidML allocates its intermediates in each run, and glibc would fault each page in again."""
+_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+"""PlaidML allocates its intermediates in each run, so glibc should keep them, in large pages."""
 
 
 def problem() -> str | None:
@@ -37,4 +41,4 @@ def environment() -> dict[str, str]:
         files = []
     paths = (Path(str(file.locate())).resolve() for file in files if file.name in _FILES)
     found = {_FILES[path.name]: str(path) for path in paths if path.is_file()}
-    return {**_KEEP_FREED_MEMORY, **found, **os.environ}
+    return {**_ALLOCATOR, **found, **os.environ}

@@ -127,6 +127,17 @@ def test_only_the_statement_that_needs_the_host_runs_there(llvm_cpu):
     assert places == [("Exp", "device"), ("Mod", "host"), ("Neg", "device")]
 
 
+def test_a_statement_that_outgrows_plaidml_says_so(llvm_cpu):
+    text = "g (float[N] x) => (float[2] y, int64[2] i) { y, i = TopK (x, k) }"
+    model = parse(text, k=np.array([2]))
+    rep = backend.prepare(model, CPU_ID)
+    for size in (5, 6):
+        assert_close(rep.run(random(size)), oracle(model, {"x": random(size)}))
+    assert [place.where for place in rep.placement()] == ["device"]
+    with pytest.warns(FallbackWarning, match="TopK"):
+        assert_close(rep.run(random(2000)), oracle(model, {"x": random(2000)}))
+
+
 def test_changing_sizes_keep_a_bounded_number_of_functions(llvm_cpu, monkeypatch):
     monkeypatch.setattr(executable, "_MAX_SIZE_SETS", 2)
     rep = backend.prepare(parse("g (float[N] x) => (float[N] y) { y = Neg (x) }"), CPU_ID)

@@ -15,7 +15,7 @@ from onnx_plaidml.tile.integers import substitute
 
 _MAX_TERMS = {1: 2048, 2: 32768}
 """By the number of reads, the longest sum that is left to PlaidML's single accumulator."""
-_MAX_PIECES = 4  # each piece of a join copies the whole result
+_MAX_PIECES = 4  # each piece of a join is padded to the whole result
 
 
 def expanded(tensor: Tensor) -> Tensor:
