@@ -40,13 +40,14 @@ class OpenSizes:
         self._places: dict[str, frozenset[Place]] = {}
         self._sources: dict[str, set[str]] = collections.defaultdict(set)
 
-    def of(self, name: str) -> set[Place]:
+    def of(self, name: str, rank: int) -> set[Place]:
         names, waiting = {name}, [name]
         while waiting:
             new = self._sources.get(waiting.pop(), set()) - names
             names |= new
             waiting += new
-        return set().union(*(self._places.get(name, ()) for name in names))
+        places = (place for name in names for place in self._places.get(name, ()))
+        return {Place(is_cell, n + rank if n < 0 else n) for is_cell, n in places}
 
     def note_host_step(self, node: Node) -> None:
         for name, axis in zip(node.outputs, _counted_axes(node), strict=False):
@@ -93,7 +94,7 @@ def _counted_axes(node: Node) -> list[int]:
         "NonZero": [1],
         "NonMaxSuppression": [0],
         "Compress": [axis],
-        "Unique": [axis, 0, -1, 0],
+        "Unique": [axis, 0, 0, 0],
     }
     return by_operator.get(node.operator, [])
 

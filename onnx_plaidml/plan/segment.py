@@ -42,6 +42,7 @@ class _Number(NamedTuple):
     input: str
     place: Place
     value: int
+    rank: int = 0
 
 
 class _Unknown(NamedTuple):
@@ -144,7 +145,8 @@ class Segment:
         for name, value in zip(self.inputs, values, strict=True):
             if name not in self.by_value:
                 structure.append((value.dtype, len(value.shape)))
-                numbers += (_Number(name, Place(False, n), v) for n, v in enumerate(value.shape))
+                axes, rank = enumerate(value.shape), len(value.shape)
+                numbers += (_Number(name, Place(False, n), size, rank) for n, size in axes)
             elif holds_sizes(value):
                 structure.append((value.dtype, value.shape))
                 cells = enumerate(value.ravel().tolist())
@@ -169,11 +171,11 @@ class Segment:
         lowest = -math.inf if number.place.is_cell else 0
         # What a loop starts with an empty axis, it will append to.
         will_grow = self._in_subgraph and not number.place.is_cell and not number.value
-        if will_grow or number.place in self._runtime.open_sizes.of(number.input):
+        if will_grow or number.place in self._runtime.open_sizes.of(number.input, number.rank):
             return _Unknown(number, lowest, True)
         if len(set(seen)) == 1:
             return None
-        if self._in_subgraph or number.place.is_cell:
+        if number.place.is_cell:
             return _Unknown(number, lowest, True)
         # Numbers that have always been equal share one dimension.
         return _Unknown(seen, SMALLEST_SYMBOLIC, False)
@@ -263,7 +265,7 @@ def _floors(
     """
     return {
         repr(size): _TYPICAL_COUNT if unknown.is_open else _TYPICAL_LENGTH
-        for (_, (is_cell, axis), _), unknown, size in zip(numbers, unknowns, pattern, strict=True)
+        for (_, (is_cell, axis), *_), unknown, size in zip(numbers, unknowns, pattern, strict=True)
         if unknown and not isinstance(size, int) and not is_cell and (unknown.is_open or axis > 0)
     }
 

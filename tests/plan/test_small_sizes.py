@@ -226,3 +226,13 @@ def test_a_detector_at_opset_10_follows_its_detections(engine):
         compilations.add(rep._runtime.compilations)
     assert counts > {0, 1, 2}
     assert len(compilations) == 1
+
+
+@pytest.mark.parametrize(
+    "selection", ["v = Compress<axis = -1>(x, keep)", "k = Where(keep, x, nought) v = Unique(k)"]
+)
+def test_every_selection_has_an_open_count_from_the_first_run(selection):
+    text = f"g (float[1,8] x, bool[8] keep) => (y) {{ {selection} y = Neg(v) }}"
+    feed_sets = [{"x": random(1, 8), "keep": keeping(count)} for count in COUNTS]
+    model = parse(text, nought=np.array(0, np.float32))
+    assert_follows_sizes(model, feed_sets, compilations=1 + ("Where" in selection))

@@ -1,6 +1,5 @@
 """The memory of one device, which all its executables share."""
 
-import collections
 import contextlib
 import threading
 import weakref
@@ -51,8 +50,6 @@ class Storage:
         self._weights = weakref.WeakValueDictionary[tuple[int, bytes], Weights]()
         self._spare: dict[int, list[cl.Buffer]] = {}
         self._spare_bytes = self._spare_count = 0
-        # A finaliser may run while its own thread holds the lock, so it only appends here.
-        self._returned: collections.deque[cl.Buffer] = collections.deque(maxlen=_MAX_SPARE_BUFFERS)
 
     def allocate(self, size: int, headroom: int = 0) -> cl.Buffer:
         self._require_room(size)
@@ -82,8 +79,6 @@ class Storage:
         step = max(1 << max(size.bit_length() - 3, 0), _SMALLEST_ALLOCATION)
         capacity = min(max(-(-size // step), 1) * step, self._limit)
         with self._lock:
-            while self._returned:
-                self._keep_spare(self._returned.popleft())
             if spare := self._spare.get(capacity):
                 self._spare_bytes -= capacity
                 self._spare_count -= 1
@@ -91,8 +86,12 @@ class Storage:
         return OpenCLTensor(shape, dtype, self, self.allocate(capacity))
 
     def take_back(self, memory: cl.Buffer) -> None:
-        if memory.size <= _MAX_SPARE_BYTES // 16:
-            self._returned.append(memory)
+        # This runs in a finaliser, perhaps while its own thread holds the lock.
+        if memory.size <= _MAX_SPARE_BYTES // 4 and self._lock.acquire(blocking=False):
+            try:
+                self._keep_spare(memory)
+            finally:
+                self._lock.release()
 
     def download(self, tensor: "OpenCLTensor") -> Array:
         array = np.empty(tensor.shape, tensor.dtype)
