@@ -9,8 +9,8 @@ import warnings
 import pyopencl as cl
 
 from onnx_plaidml import dtypes
-from onnx_plaidml.cache import cache_folder
 from onnx_plaidml.dtypes import DType
+from onnx_plaidml.engines.opencl.binaries import build
 from onnx_plaidml.engines.opencl.compiler import generate, problems_of
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.executable import OpenCLExecutable
@@ -37,7 +37,7 @@ class OpenCLEngine:
         with driver_errors("open the device"):
             self._context = cl.Context([handle])
             self._storage = Storage(self._context)
-        self._program = functools.lru_cache(_MAX_PROGRAMS)(functools.partial(_build, self._context))
+        self._program = functools.lru_cache(_MAX_PROGRAMS)(functools.partial(build, self._context))
 
     def configured(self, settings: Settings) -> "OpenCLEngine":
         """An engine that shares this one's context."""
@@ -98,17 +98,6 @@ class OpenCLEngine:
             executable = OpenCLExecutable(module, built, self._storage, target)
             executable.prime(progress)
         return executable
-
-
-def _build(context: cl.Context, source: str) -> cl.Program:
-    """PoCL and NVIDIA's driver keep their own caches on disk; pyopencl keeps one for the others."""
-    options = ["-w"]
-    # A quotient that is one unit off moves a quantised value or a rounded coordinate by a step.
-    if context.devices[0].single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context, source).build(options, cache_dir=str(cache_folder("binaries")))
 
 
 def target_for(handle: cl.Device) -> Target:
