@@ -35,11 +35,12 @@ class Usage:
 class Recorder(NumpyEngine):
     """Generates each program's kernels, and leaves the computing to the interpreter."""
 
-    def __init__(self, target):
-        self.target, self.sources = target, []
+    def __init__(self, targets):
+        self.targets, self.sources = targets, {name: [] for name in targets}
 
     def compile(self, program, progress=None):
-        self.sources.append(generate(program, self.target).source)
+        for name, target in self.targets.items():
+            self.sources[name].append(generate(program, target).source)
         return super().compile(program, progress)
 
 
@@ -118,15 +119,17 @@ def main(models, processors, cores, float16, clang, libclc, ptxas, each, report)
         packaged = (Path(folder, "nvidia/cuda_nvcc/bin/ptxas") for folder in sys.path)
         ptxas = find("ptxas", "ptxas", *packaged)
     compilers = Compilers(clang or find("clang", "clang-15", "clang"), libclc, ptxas)
-    target = dataclasses.replace(gpu_target(cores), has_half_arithmetic=True, stores_half=float16)
+    card = dataclasses.replace(gpu_target(cores), stores_half=float16)
+    # clang has no cl_khr_fp16 for NVIDIA.
+    targets = {p: dataclasses.replace(card, has_half_arithmetic="gfx" in p) for p in processors}
     click.echo(f"{'':56}{'kernels':>8}{'registers':>10}{'local bytes':>12}{'spilled':>8}")
     rows = []
     for argument in models or ("resnet50", "mobilenet_v2"):
         with tempfile.TemporaryDirectory() as folder:
-            subject, recorder = subjects.subject(argument, folder), Recorder(target)
+            subject, recorder = subjects.subject(argument, folder), Recorder(targets)
             PlaidMLBackendRep(graph.load(subject.path), Runtime(recorder)).run(subject.feeds)
-        for processor in processors:
-            kernels = [u for source in recorder.sources for u in compilers.usage(source, processor)]
+        for processor, sources in recorder.sources.items():
+            kernels = [u for source in sources for u in compilers.usage(source, processor)]
             show(f"{subject.name} on {processor}, at most", kernels)
             for usage in kernels:
                 rows.append({"model": subject.name, "processor": processor, **vars(usage)})

@@ -49,6 +49,7 @@ class _Printer:
         self._buffers: dict[Buffer, str] = {}
         self._spaces: dict[Buffer, str] = {}
         self._aliases: set[Buffer] = set()
+        self._shares_global = False
         self._written: set[Buffer] = set()
         self._sizes: dict[Atom, str] = {}
         self._changing: list[tuple[_Scope, Value]] = []
@@ -67,10 +68,9 @@ class _Printer:
             self._line(f"if ({self._size(item)} >= {self._size(kernel.items)}) return;")
         positions = unravel(item, [index.extent for index in kernel.grid])
         self._block([*map(k.Let, kernel.grid, positions), *kernel.body])
-        parameters = [
-            f"global {'' if b in self._written else 'const '}{stored_type(b.dtype)}* restrict {n}"
-            for b, n in self._buffers.items()
-        ] + [f"const {self._int} {name}" for name in self._sizes.values()]
+        parameters = [self._parameter(buffer, name) for buffer, name in self._buffers.items()] + [
+            f"const {self._int} {name}" for name in self._sizes.values()
+        ]
         body = "".join(f"  {line}\n" for line in self._scopes[0].lines)
         size = kernel.group_size
         required = f"\n__attribute__((reqd_work_group_size({size}, 1, 1)))" if size else ""
@@ -79,6 +79,13 @@ class _Printer:
         return Printed(
             text, tuple(self._buffers), written, tuple(map(integers.as_poly, self._sizes))
         )
+
+    def _parameter(self, buffer: Buffer, name: str) -> str:
+        pointer = f"{stored_type(buffer.dtype)}*"
+        if buffer not in self._written:
+            return f"global const {pointer} restrict {name}"
+        # With `restrict`, a compiler may move an access across a barrier.
+        return f"global {pointer} {'' if self._shares_global else 'restrict '}{name}"
 
     def _block(self, statements: Sequence[k.Statement]) -> None:
         for statement in statements:
@@ -132,6 +139,7 @@ class _Printer:
             case k.Prefetch():
                 self._line(self._speller.prefetch(*self._place(s.buffer, s.address)[1:]))
             case k.Barrier():
+                self._shares_global |= s.covers_global
                 also = " | CLK_GLOBAL_MEM_FENCE" if s.covers_global else ""
                 self._line(f"barrier(CLK_LOCAL_MEM_FENCE{also});")
 

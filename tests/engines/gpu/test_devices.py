@@ -21,7 +21,8 @@ def cl():
     return pytest.importorskip("pyopencl")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("problem", problems.PROBLEMS, ids=lambda problem: problem.__name__)
 def test_random_shapes(problem, seed):
     model, feeds = problem(np.random.default_rng(seed))

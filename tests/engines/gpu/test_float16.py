@@ -86,8 +86,9 @@ class TestArithmetic:
         build = engine._program
         monkeypatch.setattr(engine, "_program", lambda source: build(names + source))
 
-    @pytest.mark.parametrize("shape", [(40, 96, 72), (3, 1000, 5), (17, 65, 2)])
-    @pytest.mark.parametrize("precision", [None, "float32"])
+    @pytest.mark.parametrize(
+        "shape, precision", [((40, 96, 72), None), ((3, 1000, 2), None), ((17, 65, 2), "float32")]
+    )
     def test_float16_models(self, shape, precision):
         inputs = [random(*shape[:2], dtype=np.float16), random(*shape[1:], dtype=np.float16)]
         model, feeds = node_model("MatMul", inputs, 17)

@@ -50,19 +50,19 @@ def test_the_simulator_reports_faults(oclgrind, body, complaint):
 
 
 @every_problem
-@pytest.mark.parametrize("seeds", batches(8, 1, 8))
+@pytest.mark.parametrize("seeds", batches(6, 1, 10))
 def test_random_shapes_on_random_devices(oclgrind, problem, seeds):
     assert PROBLEMS[problem] in oclgrind.run(checks.check_problem, problem, seeds)
 
 
 @every_problem
-@pytest.mark.parametrize("seeds", batches(3, 1, 10))
+@pytest.mark.parametrize("seeds", batches(2, 1, 15))
 def test_the_tuners_candidates(oclgrind, problem, seeds):
     for seed in seeds:
         oclgrind.run(checks.check_candidates, problem, seed)
 
 
-@pytest.mark.parametrize("seeds", batches(10, 3, 40))
+@pytest.mark.parametrize("seeds", batches(10, 2, 40))
 def test_random_programs(oclgrind, seeds):
     oclgrind.run(checks.check_random_programs, seeds)
 

@@ -65,7 +65,7 @@ def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGr
         return None
     for length in reversed(range(len(last.axes) + 1)):
         row = Index("row", product(axis.extent for axis in last.axes[:length]), is_axis=False)
-        if all(_leading_axes(stage, row) for stage in stages):
+        if row.extent == 1 or all(_leading_axes(stage, row) for stage in stages):
             group = RowGroup(row, tuple(_with_row(stage, row) for stage in stages), tuple(stages))
             if _stays_in_rows(group) and pays(group):
                 return group

@@ -54,7 +54,8 @@ class Store:
         try:
             with os.fdopen(handle, "w", encoding="utf-8") as file:
                 json.dump(stored, file, indent=1)
-            Path(draft).replace(path)
+            with contextlib.suppress(PermissionError):  # on Windows, while another process reads
+                Path(draft).replace(path)
         finally:
             Path(draft).unlink(missing_ok=True)
 
