@@ -23,6 +23,12 @@ from onnx_plaidml.engines.opencl.compiler import generate
 from onnx_plaidml.engines.opencl.target import gpu_target
 from onnx_plaidml.plan import Runtime
 
+# libclc 15 lacks conversions from and to half, which would be left as calls.
+CONVERSIONS = "".join(
+    f"#define convert_{vector}(x) __builtin_convertvector(x, {vector})\n"
+    for vector in ("half2", "half4", "float2", "float4")
+)
+
 
 @dataclasses.dataclass
 class Usage:
@@ -61,7 +67,9 @@ class Compilers:
         """libclc has the built-in functions. Without inlining them, a kernel would need a stack."""
         link = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", self.libclc / library]
         language = ["-x", "cl", "-cl-std=CL1.2", "-O3", "-w"]
-        return tool([self.clang, *language, *options, *link, "-S", "-o", "-", "-"], source).stdout
+        return tool(
+            [self.clang, *language, *options, *link, "-S", "-o", "-", "-"], CONVERSIONS + source
+        ).stdout
 
     def amd(self, source, processor):
         options = "-target", "amdgcn-amd-amdhsa", f"-mcpu={processor}", "-nogpulib"

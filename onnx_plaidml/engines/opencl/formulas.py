@@ -224,7 +224,8 @@ class _Stager:
                 return self._at(tensor.source, _reshaped(cell, tensor.shape, tensor.source.shape))
             case t.View():
                 fill = None if tensor.fill is None else self._at(tensor.fill, ())
-                return self._read(tensor.read, dict(zip(tensor.axes, cell, strict=True)), fill)
+                at = dict(zip(tensor.axes, cell, strict=True))
+                return self._read(tensor.read, at, fill, is_padding=True)
             case t.Gather():
                 at = dict(zip(tensor.axes, cell, strict=True))
                 return self._at(
@@ -232,13 +233,20 @@ class _Stager:
                 )
         raise AssertionError(f"{tensor} cannot be inlined")
 
-    def _read(self, read: t.Read, at: Mapping[Index, Size], outside: Value | None) -> Value:
+    def _read(
+        self,
+        read: t.Read,
+        at: Mapping[Index, Size],
+        outside: Value | None,
+        is_padding: bool = False,
+    ) -> Value:
+        """Whether padding is needed may change with the sizes, so it is not decided for them."""
         cell = tuple(substitute(position, at) for position in read.positions)
         if outside is None:
             return self._at(read.tensor, cell)
         conditions: list[Size] = []
         for written, position, size in zip(read.positions, cell, read.tensor.shape, strict=True):
-            if not (isinstance(written, Index) and written.extent <= size):
+            if is_padding or not (isinstance(written, Index) and written.extent <= size):
                 conditions += [position, size - 1 - position]
         return v.guarded(conditions, self._at(read.tensor, cell), outside)
 
