@@ -21,11 +21,12 @@ def find_driver():
 
 
 class Simulator:
-    def __init__(self, folder):
+    def __init__(self, folder, build_options=""):
         (folder / "oclgrind.icd").write_text(f"{find_driver()}\n")
         self._log, self._process = folder / "log", None
         self._environment = {
             "OCL_ICD_VENDORS": str(folder),
+            "OCLGRIND_BUILD_OPTIONS": build_options,
             "OCLGRIND_DATA_RACES": "1",
             "OCLGRIND_UNIFORM_WRITES": "1",
             "OCLGRIND_NUM_THREADS": "1",

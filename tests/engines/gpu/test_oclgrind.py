@@ -63,8 +63,8 @@ def test_the_tuners_candidates(oclgrind, problem, seeds):
 
 
 @pytest.mark.parametrize("seeds", batches(10, 2, 40))
-def test_random_programs(oclgrind, seeds):
-    oclgrind.run(checks.check_random_programs, seeds)
+def test_random_programs(oclgrind_unoptimised, seeds):
+    oclgrind_unoptimised.run(checks.check_random_programs, seeds)
 
 
 def test_conformance(oclgrind, case):
@@ -128,6 +128,14 @@ def test_infinities_stay_in_their_own_cells(oclgrind):
     a, b = np.abs(random(5, 19)), np.abs(random(19, 7))
     a[4, 18] = b[18, 6] = np.inf
     model, feeds = node_model("MatMul", [a, b], 17)
+    oclgrind.run(checks.model_schedules, model, [feeds], gpu_target())
+
+
+def test_padding_times_an_infinite_weight_is_nan(oclgrind):
+    weights = np.ones((2, 1, 5, 5), np.float32)
+    weights[0, 0, 0, 0] = np.inf
+    inputs = [np.ones((1, 2, 6, 6), np.float32), weights]
+    model, feeds = node_model("Conv", inputs, 17, constants=(1,), group=2, pads=[2] * 4)
     oclgrind.run(checks.model_schedules, model, [feeds], gpu_target())
 
 

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeGuard
 
+import numpy as np
+
 from onnx_plaidml import dtypes
 from onnx_plaidml.engines.opencl import values as v
 from onnx_plaidml.engines.opencl.kernel import KernelBuilder
@@ -70,7 +72,10 @@ def _add_terms(
 ) -> None:
     """Add one term to each total. If all lie in the padding together, one test skips them."""
     terms = [[v.substitute(factor, positions) for factor in term] for term in terms]
-    padding = [{f.conditions for f in term if _is_padded(f, reduction)} for term in terms]
+    padding = [
+        {f.conditions for f in term if _is_padded(f, reduction) and _absorbs(f, term)}
+        for term in terms
+    ]
     shared = set.intersection(*padding)
     with k.when(tuple(c for conditions in sorted(shared, key=repr) for c in conditions)):
         for total, term in zip(totals, terms, strict=True):
@@ -78,6 +83,18 @@ def _add_terms(
                 f.inside if _is_padded(f, reduction) and f.conditions in shared else f for f in term
             ]
             k.assign(total, reduction.step(total, inside))
+
+
+def _absorbs(padded: Value, term: Sequence[Value]) -> bool:
+    """Whether the term is zero where this factor is. Zero times an infinity is not."""
+    return all(factor is padded or _is_finite(factor) for factor in term)
+
+
+def _is_finite(value: Value) -> bool:
+    if not dtypes.is_float(value.dtype):
+        return True
+    contents = value.buffer.contents if isinstance(value, v.Load) else None
+    return contents is not None and bool(np.isfinite(contents()).all())
 
 
 def _is_padded(factor: Value, reduction: Reduction) -> TypeGuard[v.Guarded]:
