@@ -98,7 +98,7 @@ class Network:
                 factors = self.normal(channels), self.normal(channels)
                 return self.node("InstanceNormalization<epsilon=0.1>", x, *factors), channels, False
         y = self.node("Transpose<perm=[0,2,3,1]>", x)
-        y = self.node("LayerNormalization<epsilon=0.1>", y, self.normal(channels))
+        y = self.node("LayerNormalization<epsilon=0.1>", y, *self.normal(2, channels))
         y = self.node("MatMul", y, self.normal(24, channels).T)
         return self.node("Transpose<perm=[0,3,1,2]>", y), 24, False
 
