@@ -62,7 +62,8 @@ class Session:
             invoker.set_input(name, self._upload(device, array))
         fed = []
         for name, (dtype, shape) in inputs.items():
-            fed.append(self._upload(device, self._numpy.zeros(shape, dtype)))
+            # Not zeros: an input may be a divisor that an earlier function has guarded.
+            fed.append(self._upload(device, self._numpy.ones(shape, dtype)))
             invoker.set_input(name, fed[-1])
         results = []
         for name, (dtype, shape) in outputs.items():

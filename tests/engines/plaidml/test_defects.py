@@ -191,6 +191,13 @@ class TestOnOclgrind:
         assert not executable.host_origins
 
 
+def test_a_divisor_that_is_guarded_in_an_earlier_function(llvm_cpu):
+    def build(a, b):
+        return [tile.scan(2, a, lambda step, state: state + state) / b]
+
+    assert_engine_agrees(llvm_cpu, case_of(build, [SIGNED // 8, SIGNED]))
+
+
 def test_a_long_sum_is_accurate(llvm_cpu):
     x = np.full(1_000_003, 0.1, np.float32)
     case = case_of(lambda a: [tile.reduce(Aggregate.SUM, a, [0])], [x])
