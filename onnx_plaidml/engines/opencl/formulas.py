@@ -89,7 +89,7 @@ class _Stager:
         copies = [(tensor, place) for tensor, place in wanted if not self._claim(tensor, place)]
         pieces: dict[t.Tensor, list[tuple[t.Tensor, Place]]] = {}
         for tensor in reversed(stored):
-            self._claim(tensor, Place.new(tensor))
+            self._claim(tensor, self._new_place(tensor))
             if isinstance(tensor, t.Concat):  # the pieces are computed straight into the whole
                 pieces[tensor], place = [], self._place(tensor)
                 for piece in tensor.pieces:
@@ -105,6 +105,15 @@ class _Stager:
                 steps += self._compute(tensor, self._place(tensor))
         self._begin(None)
         return steps + [self._copy(*copy) for copy in copies]
+
+    def _new_place(self, tensor: t.Tensor) -> Place:
+        """A 16-bit result keeps its float32 digits if only formulas and sums read it."""
+        users = self._program.users[tensor]
+        if isinstance(tensor, t.Elementwise | t.Contraction) and all(map(_takes_digits, users)):
+            return Place(
+                Buffer(dtypes.widened(tensor.dtype), tensor.size), 0, strides_of(tensor.shape)
+            )
+        return Place.new(tensor)
 
     def _claim(self, tensor: t.Tensor, place: Place) -> bool:
         """Have a tensor computed into `place`, unless it is elsewhere already."""
@@ -274,6 +283,12 @@ def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
         for axis, position in zip(theirs, positions, strict=True):
             result[axis] = position
     return tuple(result)
+
+
+def _takes_digits(user: t.Tensor) -> bool:
+    if isinstance(user, t.Elementwise):
+        return user.function not in {*DISCONTINUOUS, Function.BITCAST}
+    return isinstance(user, t.Contraction) and len(user.reads) == 1
 
 
 def _rounded(value: Value) -> Value:
