@@ -1,5 +1,8 @@
 """An ONNX inference backend that compiles models through Tile to any OpenCL GPU or CPU."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from onnx_plaidml.errors import (
     DeviceError,
     DeviceNotFoundError,
@@ -10,14 +13,35 @@ from onnx_plaidml.errors import (
     UnsupportedError,
 )
 
+if TYPE_CHECKING:
+    from onnx_plaidml.session import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        InferenceSession,
+        SessionOptions,
+        get_available_providers,
+    )
+
 __version__ = "0.1.0"
 
 __all__ = [
     "DeviceError",
     "DeviceNotFoundError",
     "Error",
+    "ExecutionMode",
     "FallbackWarning",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "ModelError",
+    "SessionOptions",
     "UnsupportedError",
+    "get_available_providers",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The session's names need onnx and NumPy, so they are imported on first use."""
+    if name in __all__:
+        return getattr(importlib.import_module("onnx_plaidml.session"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,10 +12,11 @@ from onnx_plaidml import graph, ops
 from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.backend.pinning import pinned
 from onnx_plaidml.backend.rep import PlaidMLBackendRep, warn_ignored
+from onnx_plaidml.backend.request import Request
 from onnx_plaidml.backend.single_node import model_for
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.device_tensor import DeviceTensor
-from onnx_plaidml.engines.protocol import Configurable, Settings
+from onnx_plaidml.engines.protocol import Settings
 from onnx_plaidml.errors import Error, InputError
 from onnx_plaidml.plan import Runtime
 
@@ -72,11 +73,10 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         warn_ignored(kwargs)
         loaded = pinned(graph.load(model, external_data_dir), dimensions or {})
         ops.check_supported(loaded)
-        chosen = choice.open_engine(device, engine)
-        if isinstance(chosen, Configurable):
-            chosen = chosen.configured(Settings(winograd, precision))
+        request = Request(device, engine, Settings(winograd, precision))
         seconds = _DEFAULT_TUNING_SECONDS if tune is True else float(tune)
-        return PlaidMLBackendRep(loaded, Runtime(chosen, progress, tuning_seconds=seconds))
+        runtime = Runtime(request.open(), progress, tuning_seconds=seconds)
+        return PlaidMLBackendRep(loaded, runtime, request)
 
     @classmethod
     def run_model(

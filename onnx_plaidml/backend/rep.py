@@ -1,8 +1,10 @@
 """A prepared model."""
 
+import dataclasses
+import difflib
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +12,16 @@ import onnx.backend.base
 
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.outputs import Outputs
+from onnx_plaidml.backend.request import Request
 from onnx_plaidml.engines.protocol import Tuned
 from onnx_plaidml.errors import InputError, ModelError
 from onnx_plaidml.graph import Graph, PathLike, ValueInfo
-from onnx_plaidml.ops import Stage
+from onnx_plaidml.ops import Stage, check_supported
 from onnx_plaidml.plan import Plan, Runtime
 from onnx_plaidml.plan.whole import whole_program
 from onnx_plaidml.tile.text import identifiers, program_text
 
-_MAX_OVERRIDING_PLANS = 4
+_MAX_OTHER_PLANS = 4
 
 
 class Placement(NamedTuple):
@@ -33,15 +36,20 @@ class Placement(NamedTuple):
 class PlaidMLBackendRep(onnx.backend.base.BackendRep):
     """A model that is ready to run. Get one from `prepare`."""
 
-    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+    def __init__(self, graph: Graph, runtime: Runtime, request: Request | None = None) -> None:
+        self._request = request or Request(engine=runtime.engine.device.engine)
         self._graph = graph
         self._runtime = runtime
         self._feeder = Feeder(graph)
         self._output_names = tuple(info.name for info in graph.outputs)
         self._plan = Plan(graph, runtime)
         self._plan.compile_ahead()
-        make_plan = functools.partial(Plan, graph, runtime)
-        self._overriding_plan = functools.lru_cache(_MAX_OVERRIDING_PLANS)(make_plan)
+        make_plan = functools.partial(_plan_for, graph, runtime)
+        self._other_plan = functools.lru_cache(_MAX_OTHER_PLANS)(make_plan)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and the request for a device, but nothing of the device."""
+        return restore, (self._graph, self._request)
 
     @property
     def inputs(self) -> tuple[ValueInfo, ...]:
@@ -63,21 +71,36 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         """The name of the engine in use."""
         return self._runtime.engine.device.engine
 
-    def run(self, inputs: Any = None, *, on_device: bool = False, **kwargs: Any) -> Outputs:
+    def run(
+        self,
+        inputs: Any = None,
+        *,
+        outputs: Sequence[str] | None = None,
+        on_device: bool = False,
+        **kwargs: Any,
+    ) -> Outputs:
         """Run on a list of inputs, a dict of them by name, or a single array.
 
+        outputs: the names of the tensors to return instead of the model's outputs.
         on_device: return each tensor as a DeviceTensor, which a later run takes without a copy.
         """
         warn_ignored(kwargs)
         feeds = self._feeder.feeds(inputs)
         overridden = frozenset(filter(self._graph.initializers.__contains__, feeds))
-        plan = self._overriding_plan(overridden) if overridden else self._plan
+        wanted = computed = self._output_names
+        if outputs is not None:
+            wanted = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+            if len(set(wanted).intersection(computed)) < len(wanted):
+                computed = wanted
+        is_usual = not overridden and computed is self._output_names
+        plan = self._plan if is_usual else self._other_plan(overridden, computed)
         try:
-            return Outputs(plan.run(feeds, on_device), self._output_names)
+            results = Outputs(plan.run(feeds, on_device), computed)
         except ModelError as error:
             if disagreement := self._feeder.disagreement(feeds):
                 raise InputError(f"{disagreement}. {error}") from None
             raise
+        return results if wanted is computed else Outputs((results[n] for n in wanted), wanted)
 
     def tuning(self) -> list[Tuned]:
         """What the `tune` option has found so far, for each kind of kernel."""
@@ -115,6 +138,31 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
     def _tile_names(self) -> tuple[list[str], list[str]]:
         inputs = [info.name for info in self.inputs]
         return identifiers("I", inputs), identifiers("O", self._output_names)
+
+
+def restore(graph: Graph, request: Request) -> PlaidMLBackendRep:
+    """Prepare a model that is already loaded."""
+    check_supported(graph)
+    return PlaidMLBackendRep(graph, Runtime(request.open()), request)
+
+
+def _plan_for(
+    graph: Graph, runtime: Runtime, overridden: frozenset[str], outputs: Sequence[str]
+) -> Plan:
+    defined = {*graph.initializers, *graph.aliases, *(info.name for info in graph.inputs)}
+    defined.update(name for node in graph.nodes for name in node.outputs if name)
+    for name in outputs:
+        if name not in defined:
+            raise InputError(no_such("tensor", name, defined))
+    infos = tuple(ValueInfo(name, None, None) for name in outputs)
+    return Plan(dataclasses.replace(graph, outputs=infos), runtime, overridden)
+
+
+def no_such(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that the main graph lacks."""
+    similar = difflib.get_close_matches(str(name), list(known))
+    hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+    return f"the model's main graph has no {kind} {name!r}{hint}"
 
 
 def warn_ignored(options: Mapping[str, Any]) -> None:

@@ -1,15 +1,28 @@
 """`onnx-plaidml devices`."""
 
+import dataclasses
+
 import click
 
-from onnx_plaidml.cli.reporting import printable
+from onnx_plaidml.cli import options
+from onnx_plaidml.cli.reporting import printable, say_json
 from onnx_plaidml.engines import choice
 
 
 @click.command()
-def devices() -> None:
-    """List the usable devices, best first, and say why any other is skipped."""
+@options.as_json
+def devices(as_json: bool) -> None:
+    """List the usable devices, best first, and say why any other is skipped.
+
+    \b
+    Examples:
+      onnx-plaidml devices
+      onnx-plaidml devices --json
+    """
     verdicts = [(candidate.device, candidate.problem()) for candidate in choice.candidates()]
+    if as_json:
+        say_json([dataclasses.asdict(device) | {"problem": why} for device, why in verdicts])
+        return
     usable = [device for device, problem in verdicts if not problem]
     width = max(len(device.id) for device, _ in verdicts)
     click.echo("Usable, best first:")

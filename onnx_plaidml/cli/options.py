@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -43,3 +44,24 @@ inputs = click.option(
     help="An input from a .npy, .npz or .pb file. NAME= may be left out if it is evident.",
 )
 random = click.option("--random", is_flag=True, help="Use seeded values for inputs not given.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+output = click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write. Its extension gives the format.",
+)
+tolerance = click.option(
+    "--tolerance",
+    metavar="SHARE",
+    type=click.FloatRange(0, math.inf, max_open=True),
+    help="The error allowed, as a share of a tensor's largest value. "
+    "Default: 0.001, or 0.01 for a 16-bit model.",
+)
+
+
+def running(command: Callable[..., None]) -> Callable[..., None]:
+    """The options of a command that runs a model."""
+    return inputs(random(shapes(device(engine(command)))))

@@ -1,12 +1,13 @@
 """Seeded inputs for trying a model out."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from onnx_plaidml.dtypes import BOOL, STRING, Array
 from onnx_plaidml.errors import InputError
-from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.graph import Graph, ValueInfo
 
 _OPEN_BATCH = 1
 _OPEN_SIZE = 64  # survives the halvings of common vision networks
@@ -16,35 +17,77 @@ def random_inputs(
     inputs: Sequence[ValueInfo], given: Mapping[str, Array], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, Array]:
     """Values for the inputs not given. Named dimensions agree with `given` and `shapes`."""
-    for name in shapes.keys() - {info.name for info in inputs}:
-        raise InputError(f"the model has no input {name!r}; it has {[i.name for i in inputs]}")
-    known = {name: array.shape for name, array in given.items()} | dict(shapes)
-    named = {
-        dimension: size
-        for info in inputs
-        for dimension, size in zip(info.shape or (), known.get(info.name, ()), strict=False)
-        if isinstance(dimension, str)
-    }
+    known = trial_shapes(
+        inputs, {n: a.shape for n, a in given.items() if n in _names(inputs)} | dict(shapes)
+    )
     generator = np.random.default_rng(0)
-    return {
-        info.name: _values(
-            info, known[info.name] if info.name in known else _shape(info, named), generator
+    values = {}
+    for info in inputs:
+        if info.name in given or info.containers[:1] == ("optional",):
+            continue
+        if info.name not in known and not info.containers:
+            raise InputError(f"the model gives no shape for input {info.name!r}; use --shape")
+        values[info.name] = _values(info, known.get(info.name, ()), generator)
+    return values
+
+
+def trial_shapes(
+    inputs: Sequence[ValueInfo], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, tuple[int, ...]]:
+    """A shape for each tensor input whose rank is known."""
+    named = _named_sizes(inputs, shapes)
+    open_sizes = [
+        (axis, size)
+        for info in inputs
+        for axis, size in enumerate(info.shape or ())
+        if isinstance(size, str) and size not in named
+    ]
+    for axis, size in open_sizes:
+        named.setdefault(size, _OPEN_SIZE if axis else _OPEN_BATCH)
+    # A decoder's mask covers the cached tokens and the new ones.
+    totals = [name for name in named if "total" in name or ("past" in name and "+" in name)]
+    cached = [name for name in named if "past" in name and name not in totals]
+    fresh = [name for name in named if "seq" in name and name not in totals + cached]
+    for name in totals if cached else ():
+        if any(name == size for _, size in open_sizes):
+            named[name] = named[cached[0]] + (named[fresh[0]] if fresh else 1)
+    picked = {
+        info.name: tuple(
+            size
+            if isinstance(size, int)
+            else named[size]
+            if size
+            else _OPEN_SIZE
+            if axis
+            else _OPEN_BATCH
+            for axis, size in enumerate(info.shape)
         )
         for info in inputs
-        if info.name not in given
+        if info.shape is not None and not info.containers
     }
+    return picked | {name: tuple(shape) for name, shape in shapes.items()}
 
 
-def _shape(info: ValueInfo, named: dict[str, int]) -> list[int]:
-    if info.shape is None:
-        raise InputError(f"the model gives no shape for input {info.name!r}; use --shape")
-    shape = []
-    for axis, dimension in enumerate(info.shape):
-        size = _OPEN_SIZE if axis else _OPEN_BATCH
-        if isinstance(dimension, str):
-            size = named.setdefault(dimension, size)
-        shape.append(dimension if isinstance(dimension, int) else size)
-    return shape
+def implied_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    """The shapes and the named dimensions that they fix, in the form that `pinned` takes."""
+    return {**_named_sizes(graph.inputs, shapes), **shapes}
+
+
+def _names(inputs: Sequence[ValueInfo]) -> list[str]:
+    return [info.name for info in inputs]
+
+
+def _named_sizes(
+    inputs: Sequence[ValueInfo], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, int]:
+    for name in shapes.keys() - set(_names(inputs)):
+        raise InputError(f"the model has no input {name!r}; it has {_names(inputs)}")
+    return {
+        dimension: size
+        for info in inputs
+        for dimension, size in zip(info.shape or (), shapes.get(info.name, ()), strict=False)
+        if isinstance(dimension, str)
+    }
 
 
 def _values(info: ValueInfo, shape: Sequence[int], generator: np.random.Generator) -> Array:

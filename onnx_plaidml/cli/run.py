@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
-import numpy as np
 
-from onnx_plaidml import backend, dtypes
+from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.random_inputs import random_inputs
-from onnx_plaidml.cli.reporting import printable
-from onnx_plaidml.cli.tensor_files import read_inputs, write_outputs
-from onnx_plaidml.errors import InputError
+from onnx_plaidml.cli.feeding import feeds_for, shapes_of
+from onnx_plaidml.cli.reporting import (
+    say,
+    say_json,
+)
+from onnx_plaidml.cli.tensor_files import write_outputs
+from onnx_plaidml.cli.values import statistics, summary
+from onnx_plaidml.ops import check_supported
+from onnx_plaidml.toolbox.files import ModelFile
+from onnx_plaidml.toolbox.runners import prepared
 
 
 @click.command()
 @options.model
-@options.inputs
-@options.random
-@options.shapes
-@options.device
-@options.engine
+@options.running
 @click.option(
     "-o",
     "--output",
@@ -30,6 +30,7 @@ from onnx_plaidml.errors import InputError
     type=click.Path(file_okay=False, path_type=Path),
     help="Write each output to DIR/NAME.npy.",
 )
+@options.as_json
 def run(
     model: Path,
     inputs: Sequence[str],
@@ -38,6 +39,7 @@ def run(
     device: str | None,
     engine: str | None,
     folder: Path | None,
+    as_json: bool,
 ) -> None:
     """Run MODEL once and summarise its outputs.
 
@@ -46,36 +48,19 @@ def run(
       onnx-plaidml run model.onnx --random
       onnx-plaidml run model.onnx -i input=picture.npy --device GPU -o results
     """
-    if shapes and not random:
-        raise click.UsageError("--shape sets the shapes of random inputs, so it needs --random")
-    rep = backend.prepare(model, device, engine=engine, progress=True)
-    feeds = read_inputs(inputs, rep.inputs)
-    if random:
-        made_up = random_inputs(rep.inputs, feeds, shapes)
-        feeds |= made_up
-        for name, array in made_up.items():
-            click.echo(f"Random input {printable(name)}: {_type_of(array)}")
-    for info in rep.inputs:
-        if info.name not in feeds and not info.containers:
-            raise InputError(f"input {info.name!r} is missing; use -i NAME=FILE or --random")
+    graph = ModelFile.open(model).graph
+    check_supported(graph)
+    feeds = feeds_for(graph, inputs, random, shapes, as_json)
+    rep, _ = prepared(graph, Request(device, engine))
     results = dict(zip((info.name for info in rep.outputs), rep.run(feeds), strict=True))
     paths = write_outputs(folder, results) if folder else {}
-    click.echo(f"Ran on {rep.device}")
+    if as_json:
+        outputs = [
+            {"name": name, "shape": shape, **statistics(results[name]), "file": paths.get(name)}
+            for name, shape in shapes_of(results).items()
+        ]
+        say_json({"device": rep.device, "inputs": shapes_of(feeds), "outputs": outputs})
+        return
+    say(f"Ran on {rep.device}")
     for name, value in results.items():
-        written = f" -> {paths[name]}" if name in paths else ""
-        click.echo(printable(f"{name}: {_summary(value)}{written}"))
-
-
-def _type_of(array: dtypes.Array) -> str:
-    return f"{dtypes.name_of(array.dtype)} {list(array.shape)}"
-
-
-def _summary(value: Any) -> str:
-    if not isinstance(value, np.ndarray):
-        return "none" if value is None else f"a sequence of {len(value)}"
-    if not value.size or value.dtype.kind in "Oc":
-        return _type_of(value)
-    numbers = value.astype(np.float64)
-    with np.errstate(all="ignore"):
-        low, mean, high = numbers.min(), numbers.mean(), numbers.max()
-    return f"{_type_of(value)}, min {low:.6g}, mean {mean:.6g}, max {high:.6g}"
+        say(f"{name}: {summary(value)}" + (f" -> {paths[name]}" if name in paths else ""))

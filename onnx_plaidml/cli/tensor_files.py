@@ -71,6 +71,20 @@ def _read(path: Path) -> dict[str, Array]:
         raise InputError(f"cannot read {str(path)!r}: {error}") from error
 
 
+def read_message(path: Path, containers: Sequence[str]) -> tuple[str, Any]:
+    """The name and value in a .pb file of a test-data set: a tensor, a sequence or an optional."""
+    if not containers:
+        return next(iter(_read(path).items()))
+    try:
+        if containers[0] == "sequence":
+            sequence = onnx.SequenceProto.FromString(path.read_bytes())
+            return sequence.name, onnx.numpy_helper.to_list(sequence)
+        optional = onnx.OptionalProto.FromString(path.read_bytes())
+        return optional.name, onnx.numpy_helper.to_optional(optional)
+    except (ValueError, TypeError, DecodeError) as error:
+        raise InputError(f"cannot read {str(path)!r}: {error}") from error
+
+
 def write_outputs(folder: Path, results: Mapping[str, Any]) -> dict[str, Path]:
     """Write each result as NAME.npy, or as .npz if it is a sequence. Returns where each went."""
     folder.mkdir(parents=True, exist_ok=True)

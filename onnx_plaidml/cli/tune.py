@@ -1,5 +1,6 @@
 """`onnx-plaidml tune`."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import click
 from onnx_plaidml import backend
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.random_inputs import random_inputs
+from onnx_plaidml.cli.reporting import say_json
 from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.engines.protocol import Tuned
 
@@ -31,6 +33,7 @@ _INTERRUPTED = 130
 @click.option(
     "--precision", type=click.Choice(["float16", "float32"]), help="As it will be given to prepare."
 )
+@options.as_json
 def tune(
     model: Path,
     budget: float,
@@ -38,6 +41,7 @@ def tune(
     shapes: Mapping[str, Sequence[int]],
     device: str | None,
     precision: str | None,
+    as_json: bool,
 ) -> None:
     """Time candidate kernels for MODEL on the device, and keep the fastest for later runs.
 
@@ -57,7 +61,10 @@ def tune(
     except KeyboardInterrupt:
         click.echo("Interrupted. The winners so far are kept.", err=True)
         raise SystemExit(_INTERRUPTED) from None
-    _report(rep.tuning(), rep.device)
+    if as_json:
+        say_json({"device": rep.device, "problems": list(map(dataclasses.asdict, rep.tuning()))})
+    else:
+        _report(rep.tuning(), rep.device)
 
 
 def _report(results: Sequence[Tuned], device: str) -> None:

@@ -1,6 +1,7 @@
 """Find the engine and device that a user's words mean."""
 
 import importlib
+import logging
 import os
 import re
 import warnings
@@ -12,6 +13,7 @@ from onnx_plaidml.errors import DeviceNotFoundError, FallbackWarning
 ENGINES = ("opencl", "plaidml", "numpy")
 """In order of preference. Each is a package here with `candidates()`, best device first."""
 
+_log = logging.getLogger(__name__)
 _KIND = re.compile(r"(CPU|GPU|CUDA)(?::(\d{1,9}))?", re.IGNORECASE | re.ASCII)
 _PLAIDML_ID = re.compile(r"(llvm|opencl|metal|cm|cuda)_.*\.\d+", re.DOTALL)
 _INSTALL_ADVICE = (
@@ -55,7 +57,8 @@ def open_engine(device: str | None, engine: str | None) -> Engine:
         notes = [f"no suitable OpenCL driver works ({problems}). {_INSTALL_ADVICE}"]
     if notes:
         message = f"running on the {found.device.kind} ({found.device.id}), because {notes[0]}"
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        _log.info("Falling back: %s", message)
+        warnings.warn(message, FallbackWarning, stacklevel=4)
     return found.open()
 
 

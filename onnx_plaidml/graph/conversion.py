@@ -61,7 +61,7 @@ class _Converter:
 
     def graph(self, proto: onnx.GraphProto, context: _Context) -> Graph:
         scope = context.scope
-        inputs = tuple(_value_info(scope.define(text(i.name)), i.type) for i in proto.input)
+        inputs = tuple(value_info(scope.define(text(i.name)), i.type) for i in proto.input)
         weights = {t.name: self._reader.dense(t) for t in proto.initializer}
         weights |= {t.values.name: self._reader.sparse(t) for t in proto.sparse_initializer}
         initializers = {scope.define(text(name)): array for name, array in weights.items()}
@@ -70,7 +70,7 @@ class _Converter:
         for node in nodes:
             for name in given.intersection(filter(None, node.outputs)):
                 raise ModelError(f"{node} defines {name!r}, which is an input or an initializer")
-        outputs = tuple(_value_info(scope.read(text(o.name)), o.type) for o in proto.output)
+        outputs = tuple(value_info(scope.read(text(o.name)), o.type) for o in proto.output)
         if not all(info.name for info in (*inputs, *outputs)):
             raise ModelError(f"the graph {proto.name!r} has an input or output without a name")
         ordered, aliases = without_identities(sorted_nodes(nodes))
@@ -162,7 +162,7 @@ class _Converter:
             case onnx.GraphProto():
                 return self.graph(value, context.within(context.scope.of_subgraph()))
             case onnx.TypeProto():
-                return _value_info("", value)
+                return value_info("", value)
         return value
 
     def _count_inlined(self, nodes: int) -> None:
@@ -197,7 +197,7 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def _value_info(name: str, type_proto: onnx.TypeProto) -> ValueInfo:
+def value_info(name: str, type_proto: onnx.TypeProto) -> ValueInfo:
     containers = []
     while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
         containers.append(kind.removesuffix("_type"))

@@ -25,13 +25,20 @@ _IMPOSTORS = {
 
 
 def load(source: ModelSource, external_data_dir: PathLike | None = None) -> Graph:
+    return convert(*read(source, external_data_dir))
+
+
+def read(
+    source: ModelSource, external_data_dir: PathLike | None = None
+) -> tuple[onnx.ModelProto, TensorReader]:
+    """The model as it is stored, and a reader for its tensors."""
     folder = None if external_data_dir is None else Path(external_data_dir)
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the model holds no graph")
-        return convert(source, TensorReader(folder))
+        return source, TensorReader(folder)
     if isinstance(source, bytes | bytearray | memoryview):
-        return convert(_parse(bytes(source), "the data"), TensorReader(folder))
+        return _parse(bytes(source), "the data"), TensorReader(folder)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a model is a ModelProto, a path or bytes, not {type(source).__name__}")
     path = Path(source)
@@ -40,9 +47,7 @@ def load(source: ModelSource, external_data_dir: PathLike | None = None) -> Grap
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise ModelError(f"cannot read {str(path)!r}: {reason}") from error
-    model = _parse(data, repr(str(path)))
-    del data
-    return convert(model, TensorReader(folder or path.parent, path.resolve().parent))
+    return _parse(data, repr(str(path))), TensorReader(folder or path.parent, path.resolve().parent)
 
 
 def _parse(data: bytes, what: str) -> onnx.ModelProto:

@@ -34,7 +34,7 @@ class TensorReader:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("its shape has a negative size")
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                tensor = self._with_data(tensor)
+                tensor = self.with_data(tensor)
             array = np.asarray(numpy_helper.to_array(tensor), dtype)
         except Error:
             raise
@@ -56,7 +56,8 @@ class TensorReader:
             raise ModelError(f"sparse tensor {tensor.values.name!r}: {error}") from error
         return array
 
-    def _with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+    def with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        """A copy of an external tensor that holds its data."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         path = self._locate(tensor.name, entries.get("location", ""))
         offset = int(entries.get("offset", 0))

@@ -43,7 +43,7 @@ class Lowering:
             ]
             attributes = dict(node.attributes)
             for key, graph in node.subgraphs.items():
-                inline = functools.partial(self._inline, node, graph)
+                inline = functools.partial(self.inline, node, graph)
                 attributes[key] = ops.Subgraph(graph, inline)
             results = implementation.call(node, arguments, attributes)
             named = {name: r for name, r in zip(node.outputs, results, strict=True) if name}
@@ -65,7 +65,7 @@ class Lowering:
             return self._shape_values.array(tensor)
         return tensor
 
-    def _inline(self, owner: Node, graph: Graph, inputs: Mapping[str, t.Tensor]) -> list[t.Tensor]:
+    def inline(self, owner: Node, graph: Graph, inputs: Mapping[str, t.Tensor]) -> list[t.Tensor]:
         """Lower a graph attribute in a scope of its own."""
         scope = {name: self.tensor(owner.captures[name]) for name in graph.captures}
         scope |= {name: tile.constant(array) for name, array in graph.initializers.items()}

@@ -1,6 +1,7 @@
 """A graph as a list of steps: Tile segments, and the host steps between them."""
 
 import functools
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.segment import Segment
 from onnx_plaidml.tile import Constant
 from onnx_plaidml.tile.sizes import Dimensions
+
+_log = logging.getLogger(__name__)
 
 
 class Plan:
@@ -156,6 +159,7 @@ class Plan:
         return steps[::-1]
 
     def _host_step(self, node: Node, constants: Mapping[str, Any]) -> HostStep:
+        _log.debug("On the host: %s", node)
         self._runtime.placement[node] = "host"
         self._runtime.open_sizes.note_host_step(node)
         planners = {}

@@ -1,6 +1,7 @@
 """What all the steps of one prepared model share."""
 
 import contextlib
+import logging
 import time
 import warnings
 import weakref
@@ -15,6 +16,8 @@ from onnx_plaidml.graph import Node
 from onnx_plaidml.plan.open_sizes import OpenSizes
 from onnx_plaidml.tile import Program
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass
 class Runtime:
@@ -23,6 +26,7 @@ class Runtime:
     placement: dict[Node, str] = field(default_factory=dict)
     """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
     compilations: int = 0
+    compiling_seconds: float = 0
     executables: weakref.WeakSet[Executable] = field(default_factory=weakref.WeakSet)
     open_sizes: OpenSizes = field(default_factory=OpenSizes)
     tuning_seconds: float = 0
@@ -38,14 +42,21 @@ class Runtime:
             if lacking != [dtypes.STRING]:
                 names = " or ".join(map(dtypes.name_of, lacking))
                 message = f"{self.engine.device.id} has no {names}; those nodes run on the host"
+                _log.info("Falling back: %s", message)
                 warnings.warn(message, FallbackWarning, stacklevel=1)
         if self.tuning_seconds > 0 and isinstance(engine, Configurable):
             start = time.monotonic()
             with self._progress("Tuning (seconds)") as progress:
                 self.tuned += engine.tune(program, self.tuning_seconds, progress)
             self.tuning_seconds -= time.monotonic() - start
+        start = time.perf_counter()
         with self._progress("Compiling kernels") as progress:
             executable = engine.compile(program, progress)
+        seconds = time.perf_counter() - start
+        kernels = executable.kernel_count
+        _log.info("Compiled %d kernels for %s in %.2f s", kernels, engine.device.id, seconds)
+        _log.debug("They take %s", {tensor.name: tensor.shape for tensor in program.inputs})
+        self.compiling_seconds += seconds
         self.compilations += 1
         self.executables.add(executable)
         for tensor in program.tensors:

@@ -34,7 +34,9 @@ def whole_program(
             if not unknown.isdisjoint(node.needs):
                 unknown.update(filter(None, node.outputs))
                 refused.update({original: None} if on_host else {})
-            elif not (_fold(node, lowering, constants) if on_host else _lower(node, lowering)):
+            elif not (
+                try_to_fold(node, lowering, constants) if on_host else try_to_lower(node, lowering)
+            ):
                 unknown.update(filter(None, node.outputs))
                 refused[original] = None
     if refused:
@@ -49,7 +51,7 @@ def whole_program(
     return tile.Program(inputs, tuple(map(lowering.tensor, outputs)))
 
 
-def _lower(node: Node, lowering: Lowering) -> bool:
+def try_to_lower(node: Node, lowering: Lowering) -> bool:
     needed = walk(map(lowering.tensor, needed_while_lowering([node])))
     if any(isinstance(tensor, tile.Input) for tensor in needed):
         return False
@@ -57,7 +59,7 @@ def _lower(node: Node, lowering: Lowering) -> bool:
     return True
 
 
-def _fold(node: Node, lowering: Lowering, constants: dict[str, Any]) -> bool:
+def try_to_fold(node: Node, lowering: Lowering, constants: dict[str, Any]) -> bool:
     known = {}
     for name in node.needs:
         if name in constants:

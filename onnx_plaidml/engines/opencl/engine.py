@@ -76,9 +76,8 @@ class OpenCLEngine:
         return dtypes.is_arithmetic(dtype) or dtype.itemsize == 1
 
     def compile(self, program: Program, progress: Progress | None = None) -> OpenCLExecutable:
-        tuned = {key: record.choices for key, record in self.store.read().items() if record.choices}
         try:
-            return self._compile(program, dataclasses.replace(self.target, tuned=tuned), progress)
+            return self._compile(program, self._tuned_target(), progress)
         except DeviceError as error:
             if self.target.is_cpu or not isinstance(error.__cause__, cl.Error):
                 raise
@@ -88,6 +87,14 @@ class OpenCLEngine:
             message = f"{self.device.id} uses small work-groups, which are slower, because {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=1)
             return executable
+
+    def source(self, program: Program) -> str:
+        """The OpenCL C that `compile` builds."""
+        return generate(program, self._tuned_target()).source
+
+    def _tuned_target(self) -> Target:
+        tuned = {key: record.choices for key, record in self.store.read().items() if record.choices}
+        return dataclasses.replace(self.target, tuned=tuned)
 
     def _compile(
         self, program: Program, target: Target, progress: Progress | None

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from onnx_plaidml import DeviceError, InputError, UnsupportedError, backend
-from onnx_plaidml.cli.convert import convert
+from onnx_plaidml.cli.convert import convert_to_tile as convert
 from onnx_plaidml.engines import plaidml
 from onnx_plaidml.engines.plaidml import installation
 from onnx_plaidml.engines.plaidml.connection import CPU_ID, WORKER

@@ -1,0 +1,131 @@
+"""`onnx-plaidml check`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import onnx
+
+from onnx_plaidml import ops
+from onnx_plaidml.backend.pinning import pinned
+from onnx_plaidml.backend.request import Request
+from onnx_plaidml.cli import options
+from onnx_plaidml.cli.random_inputs import implied_shapes
+from onnx_plaidml.cli.reporting import (
+    counted,
+    say,
+    say_json,
+    say_table,
+)
+from onnx_plaidml.engines.protocol import Engine
+from onnx_plaidml.errors import ModelError, UnsupportedError
+from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.plan.partition import needed_nodes
+from onnx_plaidml.plan.survey import Survey, survey
+from onnx_plaidml.tile import Constant
+from onnx_plaidml.toolbox.files import ModelFile, format_of
+
+
+@click.command()
+@options.model
+@options.shapes
+@options.device
+@options.engine
+@options.as_json
+def check(
+    model: Path,
+    shapes: Mapping[str, Sequence[int]],
+    device: str | None,
+    engine: str | None,
+    as_json: bool,
+) -> None:
+    """Say whether MODEL can run, without compiling it. Exits with 1 if it cannot.
+
+    Lists every invalid or unsupported node, in subgraphs too, and those that run on the host.
+    Shapes are checked where the inputs' shapes are fixed or given. With a device or an engine,
+    nodes whose types it lacks count as running on the host.
+
+    \b
+    Examples:
+      onnx-plaidml check model.onnx
+      onnx-plaidml check model.onnx --shape input=1,3,224,224 --json
+    """
+    report: dict[str, Any] = {"unsupported": [], "invalid": [], "host": []}
+    try:
+        file = ModelFile.open(model)
+        graph = file.graph
+    except ModelError as error:
+        if not as_json:
+            raise
+        say_json({"can_run": False, "valid": False, "checker": str(error), **report})
+        raise SystemExit(1) from None
+    chosen = Request(device, engine).open() if device or engine else None
+    report = _verdicts(graph, survey(pinned(graph, implied_shapes(graph, shapes)), {}), chosen)
+    complaint = _complaint(file)
+    can_run = not report["unsupported"] and not report["invalid"]
+    if as_json:
+        is_valid = not complaint and not report["invalid"]
+        say_json({"can_run": can_run, "valid": is_valid, "checker": complaint, **report})
+    else:
+        _show(report, complaint)
+        say("The model can run." if can_run else "The model cannot run.")
+    if not can_run:
+        raise SystemExit(1)
+
+
+def _verdicts(graph: Graph, known: Survey, engine: Engine | None) -> dict[str, Any]:
+    report: dict[str, Any] = {"unsupported": [], "invalid": [], "host": []}
+    live = set(needed_nodes(graph.nodes, [graph.source_of(info.name) for info in graph.outputs]))
+    main = set(graph.nodes)
+    for node in graph.all_nodes():
+        try:
+            implementation = ops.resolve(node)
+            implementation.check(node)
+            if node in live and node in known.failures:
+                raise known.failures[node]
+        except (UnsupportedError, ModelError) as error:
+            kind = "invalid" if isinstance(error, ModelError) else "unsupported"
+            report[kind].append(_entry(node) | {"reason": str(error).removeprefix(f"{node}: ")})
+            continue
+        names = (*node.inputs, *node.outputs) if node in main else ()
+        tensors = [known.tensors.get(name) for name in names if name]
+        is_folded = tensors and all(isinstance(t, Constant) for t in tensors) and not node.subgraphs
+        lacks_type = engine and any(t is not None and not engine.supports(t.dtype) for t in tensors)
+        runs = not is_folded and (node in live or node not in main)
+        if runs and (implementation.on_host or lacks_type):
+            report["host"].append(_entry(node))
+    return report
+
+
+def _entry(node: Node) -> dict[str, Any]:
+    return {"node": node.name, "operator": node.operator, "opset": node.opset}
+
+
+def _complaint(file: ModelFile) -> str | None:
+    """What ONNX's checker objects to. Many models that run have such a flaw."""
+    is_binary = format_of(file.path) == "protobuf"
+    try:
+        if is_binary:
+            onnx.checker.check_model(file.path)
+        else:
+            onnx.checker.check_model(file.with_weights())
+    except (onnx.checker.ValidationError, ValueError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _show(report: Mapping[str, Any], complaint: str | None) -> None:
+    say(
+        f"ONNX's checker objects: {complaint}" if complaint else "ONNX's checker accepts the model."
+    )
+    titles = {"unsupported": "Not supported", "invalid": "Invalid", "host": "On the host"}
+    for kind, title in titles.items():
+        if entries := report[kind]:
+            say(f"{title}, {counted(len(entries), 'node')}:")
+            say_table(
+                (e["operator"], f"opset {e['opset']}", e["node"], e.get("reason", ""))
+                for e in entries
+            )
+    if not any(report.values()):
+        say("Every node is supported, and none runs on the host.")

@@ -1,0 +1,132 @@
+"""`onnx-plaidml compare`."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnx_plaidml.backend.request import Request
+from onnx_plaidml.cli import options
+from onnx_plaidml.cli.feeding import feeds_for
+from onnx_plaidml.cli.reporting import (
+    say,
+    say_json,
+    say_table,
+)
+from onnx_plaidml.engines.choice import ENGINES, candidates
+from onnx_plaidml.toolbox import protos
+from onnx_plaidml.toolbox.differences import default_tolerance, difference
+from onnx_plaidml.toolbox.divergence import Divergence, Search
+from onnx_plaidml.toolbox.files import ModelFile
+from onnx_plaidml.toolbox.runners import Fetch, OnnxRuntime, fetcher, prepared
+
+_CAUSES = {
+    "node": "It also differs when it runs alone on the reference's inputs.",
+    "inputs": "Alone, on the reference's inputs, it agrees. So it magnifies the small differences "
+    "in its inputs, or goes wrong only together with its neighbours.",
+    "fusion": "It agrees when every tensor is fetched, so the fault is in a fused kernel.",
+}
+
+
+@click.command()
+@options.model
+@click.option(
+    "--against",
+    metavar="REFERENCE",
+    default="onnxruntime",
+    show_default=True,
+    help="onnxruntime, an engine or a device.",
+)
+@options.running
+@options.tolerance
+@click.option(
+    "--all", "every_node", is_flag=True, help="Compare inner tensors even if the outputs agree."
+)
+@options.as_json
+def compare(
+    model: Path,
+    inputs: Sequence[str],
+    random: bool,
+    shapes: Mapping[str, Sequence[int]],
+    device: str | None,
+    engine: str | None,
+    against: str,
+    tolerance: float | None,
+    every_node: bool,
+    as_json: bool,
+) -> None:
+    """Compare MODEL's results with a reference, and name the first node that diverges.
+
+    Exits with 1 if they differ. With no -i, the inputs are random.
+
+    \b
+    Examples:
+      onnx-plaidml compare model.onnx --random
+      onnx-plaidml compare model.onnx -i picture.npy --device GPU --against CPU
+      onnx-plaidml compare model.onnx --against numpy --all --tolerance 1e-5
+    """
+    file, request = ModelFile.open(model), Request(device, engine)
+    oracle = OnnxRuntime(file) if against == "onnxruntime" else None
+    tolerance = default_tolerance(file.graph) if tolerance is None else tolerance
+    rep, _ = prepared(file.graph, request)
+    feeds = feeds_for(file.graph, inputs, random or not inputs, shapes, as_json)
+    theirs: Fetch
+    if oracle:
+        theirs = functools.partial(oracle.fetch, feeds)
+    else:
+        other, _ = prepared(file.graph, _reference(against))
+        theirs, against = fetcher(other, feeds), other.device
+    ours, names = fetcher(rep, feeds), list(dict.fromkeys(info.name for info in rep.outputs))
+    results, expected = ours(names), theirs(names)
+    gaps = {name: difference(results[name], expected[name]) for name in names}
+    wrong = [name for name in names if gaps[name].relative > tolerance]
+    if not as_json:
+        say(f"Outputs on {rep.device} against {against}, with tolerance {tolerance:g}:")
+        say_table(("DIFFERS" if n in wrong else "agrees", n, gaps[n].text) for n in names)
+    found = None
+    if wrong or every_node:
+        search = Search(file, request, ours, theirs, feeds, tolerance)
+        found = search.first(names if every_node else wrong, bool(wrong))
+    if as_json:
+        outputs = [{"name": n, "ok": n not in wrong, **dataclasses.asdict(gaps[n])} for n in names]
+        setting = {"device": rep.device, "against": against, "tolerance": tolerance}
+        first = found and _report(found)
+        say_json(
+            {"ok": not (wrong or found), **setting, "outputs": outputs, "first_divergence": first}
+        )
+    elif found:
+        _show(found)
+    elif wrong:
+        say("No single node is to blame: each agrees when it is fetched.")
+    else:
+        say("Every node agrees." if every_node else "The outputs agree.")
+    if wrong or found:
+        raise SystemExit(1)
+
+
+def _reference(name: str) -> Request:
+    """An engine's name must not be combined with the device in the environment."""
+    if name not in ENGINES:
+        return Request(name)
+    usable = (c.device.id for c in candidates(name) if not c.problem())
+    return Request(next(usable, None), name)
+
+
+def _report(found: Divergence) -> dict[str, Any]:
+    return {
+        "node": protos.name_of(found.node),
+        "operator": found.node.op_type,
+        "tensor": found.tensor,
+        **dataclasses.asdict(found.difference),
+        "cause": found.cause,
+    }
+
+
+def _show(found: Divergence) -> None:
+    say(f"First node that diverges: {protos.name_of(found.node)!r} ({found.node.op_type})")
+    rows = [("input", name, gap.text) for name, gap in found.inputs.items()]
+    say_table([*rows, ("output", found.tensor, found.difference.text)])
+    say(_CAUSES[found.cause])

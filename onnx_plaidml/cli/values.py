@@ -1,0 +1,22 @@
+"""Describe a result or a weight in a line."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml.cli.feeding import type_of
+
+
+def statistics(value: Any) -> dict[str, float]:
+    if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind in "Oc":
+        return {}
+    numbers = value if value.dtype.kind in "iuf" else value.astype(np.float32)
+    with np.errstate(all="ignore"):
+        mean = numbers.mean(dtype=np.float64)
+        return {"min": float(numbers.min()), "mean": float(mean), "max": float(numbers.max())}
+
+
+def summary(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return "none" if value is None else f"a sequence of {len(value)}"
+    return ", ".join([type_of(value), *(f"{k} {v:.6g}" for k, v in statistics(value).items())])

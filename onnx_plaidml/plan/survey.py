@@ -1,0 +1,64 @@
+"""What lowering can tell about a graph without compiling or running any of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_plaidml import ops, tile
+from onnx_plaidml.errors import Error, ModelError
+from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.plan.lowering import Lowering
+from onnx_plaidml.plan.whole import try_to_fold, try_to_lower
+from onnx_plaidml.tile.sizes import Dimensions
+
+
+@dataclass(frozen=True)
+class Survey:
+    tensors: Mapping[str, tile.Tensor]
+    """The values whose shapes follow from the inputs' shapes. Those with known contents are
+    Constants."""
+    failures: Mapping[Node, ModelError]
+    """The nodes that are invalid for the tensors that reach them."""
+    unknown: Sequence[Node]
+    """The nodes that could not be lowered, for any reason."""
+
+
+def survey(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Survey:
+    """An input whose shape is neither declared in full nor in `shapes` is unknown."""
+    constants: dict[str, Any] = dict(graph.initializers)
+    lowering = Lowering(constants, Dimensions())
+    for name, dtype, declared, containers in graph.inputs:
+        shape = shapes.get(name, declared)
+        sizes = [size for size in shape or () if isinstance(size, int)]
+        is_fixed = shape is not None and len(sizes) == len(shape)
+        if is_fixed and dtype is not None and not containers and name not in constants:
+            lowering.tensors[name] = tile.placeholder(name, sizes, dtype)
+    failures, unknown = {}, []
+    for node in graph.nodes:
+        try:
+            ops.resolve(node).check(node)
+            if all(_add(stage, lowering, constants) for stage in ops.stages_of(node)):
+                continue
+        except ModelError as error:
+            failures[node] = error
+        except Error:
+            pass
+        unknown.append(node)
+    arrays = (name for name, value in constants.items() if hasattr(value, "shape"))
+    tensors = {name: lowering.tensor(name) for name in arrays} | lowering.tensors
+    tensors |= {name: tensors[s] for name, s in graph.aliases.items() if s in tensors}
+    return Survey(tensors, failures, unknown)
+
+
+def _add(node: Node, lowering: Lowering, constants: dict[str, Any]) -> bool:
+    if not all(name in lowering.tensors or name in constants for name in node.needs):
+        return False
+    are_tensors = all(n in lowering.tensors or hasattr(constants[n], "shape") for n in node.needs)
+    if not ops.resolve(node).on_host:
+        return are_tensors and try_to_lower(node, lowering)
+    condition = lowering.tensor(node.inputs[0]) if node.operator == "If" and are_tensors else None
+    if isinstance(condition, tile.Constant) and condition.array.size == 1:
+        branch = node.subgraphs["then_branch" if condition.array.item() else "else_branch"]
+        lowering.tensors.update(zip(node.outputs, lowering.inline(node, branch, {}), strict=False))
+        return True
+    return try_to_fold(node, lowering, constants)

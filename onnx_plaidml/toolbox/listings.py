@@ -1,0 +1,49 @@
+"""A model's plan, Tile and OpenCL C. No driver compiles anything for these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx_plaidml import ops
+from onnx_plaidml.backend.feeds import Feeder
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.engines.numpy import NumpyEngine, NumpyExecutable
+from onnx_plaidml.engines.protocol import Engine, Progress
+from onnx_plaidml.graph import Graph
+from onnx_plaidml.plan import Plan, Runtime
+from onnx_plaidml.plan.segment import Segment
+from onnx_plaidml.tile import Program
+
+
+@dataclass(eq=False)
+class _Recorder(NumpyEngine):
+    """Interprets the programs that another engine would be given, and keeps them."""
+
+    engine: Engine
+    programs: list[Program] = field(default_factory=list)
+
+    def supports(self, dtype: DType) -> bool:
+        return self.engine.supports(dtype)
+
+    def compile(self, program: Program, progress: Progress | None = None) -> NumpyExecutable:
+        self.programs.append(program)
+        return super().compile(program)
+
+
+def plan_of(graph: Graph) -> Plan:
+    ops.check_supported(graph)
+    return Plan(graph, Runtime(NumpyEngine()))
+
+
+def programs_of(graph: Graph, engine: Engine, feeds: Mapping[str, Any]) -> list[Program]:
+    """What a first run compiles. With several steps, only a run shows the later ones' shapes."""
+    ops.check_supported(graph)
+    recorder = _Recorder(engine)
+    plan = Plan(graph, Runtime(recorder))
+    feeds = Feeder(graph).feeds(feeds)
+    match plan.steps:
+        case [Segment() as only]:
+            only.variant_for([feeds[name] for name in only.inputs])
+        case _:
+            plan.run(feeds)
+    return recorder.programs

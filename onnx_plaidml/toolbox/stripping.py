@@ -1,0 +1,116 @@
+"""Replace a model's weights, and keep the numbers that decide its structure."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+
+from onnx_plaidml import ops
+from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.errors import UnsupportedError
+from onnx_plaidml.graph import Graph, Node, dtype_of
+from onnx_plaidml.plan.partition import needed_while_lowering
+from onnx_plaidml.toolbox import protos
+from onnx_plaidml.toolbox.files import ModelFile, clear_data
+
+_MOST_STRUCTURAL_CELLS = 64
+_POSITIVE_INPUTS: dict[str, tuple[int, ...]] = {
+    "BatchNormalization": (4,),
+    "DequantizeLinear": (1,),
+    "QuantizeLinear": (1,),
+    "QLinearConv": (1, 4, 6),
+    "QLinearMatMul": (1, 4, 6),
+    "Div": (1,),
+    "Sqrt": (0,),
+}
+_INTEGER_WEIGHTS: dict[str, tuple[int, ...]] = {"DequantizeLinear": (0,), "QLinearConv": (8,)}
+
+
+def strip(file: ModelFile, seed: int | None) -> tuple[list[int], list[int]]:
+    """Put zeros into `file.proto`, or random values if there is a seed.
+
+    Returns the number of cells in each tensor that is replaced, and in each that is kept.
+    """
+    graph = file.graph
+    _listed_floats_to_tensors(file.proto)
+    structural = set(_structural(graph))
+    positive, biases = _read_as(graph, _POSITIVE_INPUTS), _read_as(graph, _INTEGER_WEIGHTS)
+    # Inlining puts a call's name before the names within a function.
+    structural |= {name.rpartition("/")[2] for name in structural if file.proto.functions}
+    generator = np.random.default_rng(seed)
+    replaced, kept = [], []
+    for name, tensor in protos.tensors(file.proto):
+        dtype, cells = dtype_of(tensor.data_type), math.prod(tensor.dims)
+        is_quantised = "int" in dtype.name and (dtype.itemsize == 1 or name in biases)
+        is_weight = "float" in dtype.name or dtype.kind == "c" or is_quantised
+        if not is_weight or cells <= 1 or (name in structural and cells <= _MOST_STRUCTURAL_CELLS):
+            kept.append(cells)
+            continue
+        if seed is None:
+            array = np.zeros(tensor.dims, dtype)
+        else:
+            array = _random(tensor.dims, dtype, name in positive, generator)
+        clear_data(tensor)
+        is_packed = dtype.itemsize == 1 and "8" not in dtype.name
+        tensor.raw_data = (
+            onnx.numpy_helper.from_array(array).raw_data if is_packed else _bytes(array)
+        )
+        replaced.append(cells)
+    return replaced, kept
+
+
+def _listed_floats_to_tensors(model: onnx.ModelProto) -> None:
+    nodes = [node for graph in protos.graphs(model.graph) for node in graph.node]
+    nodes += (node for function in model.functions for node in function.node)
+    for attribute in (a for node in nodes if node.op_type == "Constant" for a in node.attribute):
+        if attribute.name == "value_floats" and not attribute.ref_attr_name:
+            tensor = onnx.numpy_helper.from_array(np.array(attribute.floats, np.float32))
+            attribute.CopyFrom(onnx.helper.make_attribute("value", tensor))
+
+
+def _bytes(array: Array) -> bytes:
+    return (array if np.little_endian else array.byteswap()).tobytes()
+
+
+def _random(
+    shape: Sequence[int], dtype: DType, is_positive: bool, generator: np.random.Generator
+) -> Array:
+    """Values that neither blow up nor die out from layer to layer."""
+    if "int" in dtype.name:
+        return generator.integers(0, 2 if "2" in dtype.name[-2:] else 8, shape, np.int8).astype(
+            dtype
+        )
+    array = generator.random(tuple(shape), np.float32)
+    if is_positive:
+        array += 0.5
+    else:
+        terms = max(shape) if len(shape) == 2 else math.prod(shape[1:])
+        array -= 0.5
+        array *= math.sqrt(12 / terms) if len(shape) > 1 else 1
+    return array.astype(dtype, copy=False)
+
+
+def _structural(graph: Graph) -> Iterator[str]:
+    yield from needed_while_lowering(list(filter(_is_supported, graph.nodes)))
+    for node in graph.nodes:
+        for inner in node.subgraphs.values():
+            yield from (node.captures.get(name, name) for name in _structural(inner))
+
+
+def _is_supported(node: Node) -> bool:
+    try:
+        for each in (node, *(n for graph in node.subgraphs.values() for n in graph.all_nodes())):
+            ops.resolve(each)
+    except UnsupportedError:
+        return False
+    return True
+
+
+def _read_as(graph: Graph, positions: dict[str, tuple[int, ...]]) -> set[str]:
+    return {
+        name
+        for node in graph.all_nodes()
+        for position, name in enumerate(node.inputs)
+        if position in positions.get(node.operator, ())
+    }

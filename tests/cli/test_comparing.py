@@ -1,0 +1,129 @@
+"""verify and compare."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_plaidml.engines.numpy import NumpyExecutable
+from onnx_plaidml.ops import registry
+from onnx_plaidml.toolbox.differences import difference
+from tests.cli.models import classifier, write_data_set
+from tests.support import parse, random
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Makes an operator's result pass through a function."""
+
+    def planted(operator, fault):
+        versions = registry.registered()["", operator]
+        for since, sound in list(versions.items()):
+
+            @functools.wraps(sound.function)
+            def faulty(*inputs, function=sound.function, **attributes):
+                return fault(function(*inputs, **attributes))
+
+            monkeypatch.setitem(versions, since, dataclasses.replace(sound, function=faulty))
+
+    return planted
+
+
+@pytest.mark.parametrize(
+    ("operator", "node"),
+    [("Pad", "padded"), ("Conv", "convolved"), ("Relu", "features"), ("Gemm", "scores")],
+)
+def test_compare_names_the_node_with_a_planted_fault(cli, plant, operator, node):
+    assert cli("compare m.onnx --all --json", classifier())["ok"]
+    plant(operator, lambda result: result + 0.25)
+    found = cli("compare m.onnx --random --json", status=1)["first_divergence"]
+    assert (found["node"], found["operator"], found["cause"]) == (node, operator, "node")
+    assert found["absolute"] == pytest.approx(0.25, rel=1e-4)
+
+
+def test_compare_names_a_planted_fault_in_generated_kernels(cli, plant, opencl):
+    plant("Relu", lambda result: result * 1.1)
+    text = cli("compare m.onnx --device CPU", classifier(), status=1)
+    assert "First node that diverges: 'features' (Relu)" in text
+
+
+def test_compare_traces_a_magnified_error_to_its_source(cli, plant):
+    plant("Relu", lambda result: result * 1.0002)
+    model = parse(
+        "g (float[99] x) => (y) { a = Relu(x) b = Sub(a, x) y = Add(b, small) }",
+        small=np.float32(0.01),
+    )
+    assert cli("compare m.onnx --json", model, status=1)["first_divergence"]["node"] == "a"
+
+
+def test_compare_tells_when_a_node_only_magnifies_rounding(cli, plant):
+    plant("Relu", lambda result: result * 1.0000002)
+    model = parse("g (float[99] x) => (y) { a = Relu(x) y = Equal(a, x) }")
+    found = cli("compare m.onnx --json", model, status=1)["first_divergence"]
+    assert (found["node"], found["cause"]) == ("y", "inputs")
+
+
+def test_compare_looks_inside_only_when_asked_or_needed(cli, plant):
+    plant("Relu", lambda result: result * 2)
+    cli("compare m.onnx", parse("g (float[9] x) => (y) { a = Relu(x) y = Sign(a) }"))
+    assert cli("compare m.onnx --all --json", status=1)["first_divergence"]["node"] == "a"
+
+
+def test_compare_finds_a_fault_that_shows_only_in_fused_nodes(cli, monkeypatch):
+    sound = NumpyExecutable.run
+
+    def run(self, inputs, sizes):
+        inner = (t for t in self.program.tensors if t.operands and t not in self.program.outputs)
+        is_fused = any(tensor.origin.op_type == "Exp" for tensor in inner)
+        return [result + is_fused for result in sound(self, inputs, sizes)]
+
+    monkeypatch.setattr(NumpyExecutable, "run", run)
+    model = parse(
+        "g (float[9] x) => (y) { a = Neg(x) b = Exp(a) c = Sin(b) d = Cos(c) y = Neg(d) }"
+    )
+    found = cli("compare m.onnx --json", model, status=1)["first_divergence"]
+    assert (found["node"], found["cause"]) == ("c", "fusion")
+
+
+def test_compare_reads_external_data(cli, plant, tmp_path):
+    (tmp_path / "far").mkdir()
+    onnx.save(classifier(), "far/m.onnx", save_as_external_data=True, size_threshold=0)
+    plant("Gemm", lambda result: -result)
+    assert "'scores' (Gemm)" in cli("compare far/m.onnx", status=1)
+
+
+def test_verify_passes_and_fails_set_by_set(cli):
+    model = parse("""g (float[3] x) => (float[3] y, seq(float[3]) s) {
+        y = Neg(x) s = SequenceConstruct(x, y) }""")
+    x = random(3)
+    write_data_set("test_data_set_0", [x], [-x, [x, -x]])
+    write_data_set("test_data_set_1", [x], [-x, [x, x]])
+    sets = cli("verify . --json", model, status=1)["data_sets"]
+    assert [[output["ok"] for output in s["outputs"]] for s in sets] == [
+        [True, True],
+        [True, False],
+    ]
+    assert "1 of 1 data set passed" in cli("verify test_data_set_0")
+    write_data_set("test_data_set_2", [x], [])
+    assert "no output_N.pb" in cli("verify .", status=1)
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "relative"),
+    [
+        ([1.0, 10.0], [2.0, 10.0], 0.1),
+        ([np.nan, np.inf, 1.0], [np.nan, np.inf, 1.0], 0),
+        ([np.nan], [1.0], np.inf),
+        ([np.inf], [-np.inf], np.inf),
+        ([1.0, -3e38], [2.0, -3e38], 0.5),
+        ([2**60 + 1], [2**60], np.inf),
+        ([[1.0]], [1.0], np.inf),
+        ([1], [1.0], np.inf),
+        (1.0, 0.0, 1),
+        ([], [], 0),
+    ],
+)
+def test_differences(got, want, relative):
+    assert difference(np.array(got), np.array(want)).relative == relative
