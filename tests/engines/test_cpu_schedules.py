@@ -229,10 +229,11 @@ def test_a_float16_network_still_rounds_where_it_casts(run):
     run(model, x, share=0, expected=[x.astype(np.float16).astype(np.float32)])
 
 
-def test_a_stored_float16_result_keeps_its_digits_for_a_normalisation(opencl):
+def test_a_stored_float16_result_keeps_its_digits_between_formulas(opencl):
     model = parse(
-        "g (float16[3, 40] x) => (y) { p = Add(x, c) m = ReduceMean<axes=[1]>(p) y = Sub(p, m) }",
+        "g (float16[3, 40] x) => (y, m) "
+        "{ p = Add(x, c) m = ReduceMean<axes=[1]>(p) y = Sub(p, c) }",
         c=np.float16(2048),
     )
     x = random(3, 40, dtype=np.float16)
-    assert_close(backend.run_model(model, x, engine=opencl)[0], x - x.mean(1, keepdims=True))
+    assert_close(backend.run_model(model, x, engine=opencl)["y"], x)

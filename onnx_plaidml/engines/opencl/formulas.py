@@ -287,7 +287,8 @@ def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
 
 def _takes_digits(user: t.Tensor) -> bool:
     if isinstance(user, t.Elementwise):
-        return user.function not in {*DISCONTINUOUS, Function.BITCAST}
+        widens = user.function is Function.CAST and user.dtype == dtypes.FLOAT32
+        return widens or user.function not in {*DISCONTINUOUS, Function.BITCAST}
     return isinstance(user, t.Contraction) and len(user.reads) == 1
 
 
