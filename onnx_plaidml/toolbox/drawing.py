@@ -91,7 +91,9 @@ class Drawing:
         times = {home: sum(k.seconds for k in group) for home, group in members.items()}
         total, longest = sum(times.values()) or 1, max(times.values(), default=0) or 1
         for home, group in members.items():
-            title = [group[0].name if len(group) == 1 else f"{len(group)} kernels"]
+            title = [
+                group[0].name.partition("_")[0] if len(group) == 1 else f"{len(group)} kernels"
+            ]
             colour = "#f4f4f4"
             if coloured:
                 title.append(f"{times[home] * 1e3:.3g} ms, {times[home] / total:.1%}")
@@ -112,7 +114,7 @@ class Drawing:
 
 def _heat(share: float) -> str:
     """From pale yellow to red."""
-    colour = colorsys.hsv_to_rgb(0.15 * (1 - share), 0.12 + 0.6 * share, 1)
+    colour = colorsys.hsv_to_rgb(0.15 * (1 - share), 0.12 + 0.45 * share, 1)
     return "#" + "".join(f"{round(255 * part):02x}" for part in colour)
 
 
