@@ -27,6 +27,7 @@ class Runtime:
     """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
     compilations: int = 0
     compiling_seconds: float = 0
+    """Spent on lowering and compiling segments."""
     executables: weakref.WeakSet[Executable] = field(default_factory=weakref.WeakSet)
     open_sizes: OpenSizes = field(default_factory=OpenSizes)
     tuning_seconds: float = 0
@@ -56,7 +57,6 @@ class Runtime:
         kernels = executable.kernel_count
         _log.info("Compiled %d kernels for %s in %.2f s", kernels, engine.device.id, seconds)
         _log.debug("They take %s", {tensor.name: tensor.shape for tensor in program.inputs})
-        self.compiling_seconds += seconds
         self.compilations += 1
         self.executables.add(executable)
         for tensor in program.tensors:

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import math
 import threading
+import time
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -128,7 +129,9 @@ class Segment:
         for variant in family.variants:
             if (sizes := variant.match(present)) is not None:
                 return variant, sizes
+        start = time.perf_counter()
         variant = self._compile(values, numbers, [*family.history, present])
+        self._runtime.compiling_seconds += time.perf_counter() - start
         if len(family.variants) == MAX_VARIANTS:  # the first, specialised one stays
             del family.variants[1], family.history[1]
             self._chosen.clear()
