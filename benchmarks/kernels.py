@@ -11,7 +11,7 @@ import subjects
 from onnx_plaidml import backend
 from onnx_plaidml.engines.opencl.profile import profile
 
-RUNS = 15
+RUNS = 9
 CHAINS, STEPS = 12, 100_000
 
 
