@@ -1,5 +1,6 @@
 """Profile a model kernel by kernel, against the device's measured peak rate of multiply-adds."""
 
+import re
 import statistics
 import tempfile
 
@@ -59,7 +60,7 @@ def main(model, device):
         nodes = ", ".join(f"{node.name!r} ({node.op_type})" for node in kernel.origins)
         click.echo(
             f"{time * 1e3:8.3f}{time / sum(seconds):7.1%}{rate / 1e9:9.0f}{rate / peak:9.0%}"
-            f"{kernel.bytes / 1e6:9.2f}  {kernel.kernel.partition('_')[0]}: {nodes}"
+            f"{kernel.bytes / 1e6:9.2f}  {re.match('[a-z_]+[0-9]+', kernel.kernel)[0]}: {nodes}"
         )
 
 

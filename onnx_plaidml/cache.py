@@ -12,10 +12,10 @@ import platformdirs
 _VERSION = "v1"
 
 
-def cache_folder(name: str) -> Path:
+def cache_folder(name: str, version: str = _VERSION) -> Path:
     """A writable folder for one kind of entry; a temporary one if the user's is not writable."""
     root = os.environ.get("ONNX_PLAIDML_CACHE_DIR") or platformdirs.user_cache_dir("onnx-plaidml")
-    folder = Path(root, _VERSION, name)
+    folder = Path(root, version, name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

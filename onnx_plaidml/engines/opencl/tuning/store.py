@@ -15,7 +15,7 @@ from onnx_plaidml.cache import cache_folder
 from onnx_plaidml.engines.opencl.choices import Choices
 
 VERSION = 1
-"""Raise this when the format changes, or the meaning of a key or of a schedule's parameters."""
+"""Raise this, and migrate older files, when the format or a parameter's meaning changes."""
 
 
 @dataclass
@@ -36,7 +36,8 @@ class Store:
 
     @property
     def path(self) -> Path:
-        return cache_folder("tuning") / f"{digest(self._device)}.json"
+        """Outside the versioned caches, so that a later release still finds it."""
+        return cache_folder("tuning", version="") / f"{digest(self._device)}.json"
 
     def read(self) -> dict[str, Record]:
         """A file that is missing, damaged or of another version counts as empty."""
