@@ -1,5 +1,6 @@
 """`onnx-plaidml draw`."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from onnx_plaidml.toolbox.shapes import types
 
 _TEXT, _PICTURES = ("dot", "gv"), ("svg", "png", "pdf")
 _RUNS = 3
+_MOST_NODES_FOR_PIXELS = 1000
 
 
 @click.command()
@@ -58,6 +60,8 @@ def draw(
         graphviz()
     file = ModelFile.open(model)
     file.protect(output)
+    if form == "png" and len(file.graph.nodes) > _MOST_NODES_FOR_PIXELS:
+        warnings.warn("so large a graph is slow to draw as .png; .svg is quick", stacklevel=1)
     kernels: Sequence[Kernel] = ()
     if grouped or coloured or inputs or random:
         feeds = feeds_for(file.graph, inputs, True, shapes)

@@ -15,7 +15,7 @@ from onnx_plaidml.toolbox.shapes import type_text
 _LONGEST_LINE = 44
 _MOST_WEIGHT_LINES = 4
 _MOST_NODES_FOR_FINE_LAYOUT = 300
-_QUICK_LAYOUT = "nslimit=0.2, nslimit1=0.2, mclimit=0.05, splines=line"
+_QUICK_LAYOUT = "nslimit=0.2, nslimit1=0.2, mclimit=0.05, splines=line, outputorder=edgesfirst"
 _INSTALL = {"darwin": "brew install graphviz", "win32": "winget install Graphviz.Graphviz"}
 
 
