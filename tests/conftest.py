@@ -1,4 +1,5 @@
 import functools
+import signal
 
 import pytest
 
@@ -6,6 +7,11 @@ from onnx_plaidml.engines import choice
 from tests.conformance.summary import pytest_terminal_summary  # noqa: F401
 
 pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and some tests press it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @functools.cache

@@ -25,7 +25,9 @@ MODEL = parse("g (float[96, 96] x) => (float[96, 64] y) { y = MatMul(x, w) }", w
 @pytest.fixture
 def folder(opencl, tmp_path, monkeypatch):
     """An empty store. The driver's own caches stay where they were."""
-    monkeypatch.setattr("onnx_plaidml.engines.opencl.tuning.store.cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr(
+        "onnx_plaidml.engines.opencl.tuning.store.cache_folder", lambda *_, **__: tmp_path
+    )
     return tmp_path
 
 

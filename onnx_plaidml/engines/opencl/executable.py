@@ -16,7 +16,7 @@ from onnx_plaidml.engines.opencl.compiler import Launch, Module, launches_in
 from onnx_plaidml.engines.opencl.memory import share_allocations
 from onnx_plaidml.engines.opencl.ports import Allocation, Inlet, Outlet
 from onnx_plaidml.engines.opencl.stages import Repeat
-from onnx_plaidml.engines.opencl.storage import Storage, Weights, driver_errors
+from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.engines.protocol import Progress
@@ -74,12 +74,11 @@ class OpenCLExecutable:
         for launch, bound in self._bound.items():
             for number, buffer in enumerate(launch.buffers):
                 arguments[buffer].append((bound.kernel, number))
-        self._weights: list[Weights] = []
-        for buffer, places in arguments.items():
-            if buffer.contents:
-                self._weights.append(storage.weights(buffer.contents()))
-                for kernel, number in places:
-                    kernel.set_arg(number, self._weights[-1].memory)
+        constants = {buffer: buffer.contents for buffer in arguments if buffer.contents}
+        self._weights = storage.all_weights(constants.values())
+        for buffer, weights in zip(constants, self._weights, strict=True):
+            for kernel, number in arguments[buffer]:
+                kernel.set_arg(number, weights.memory)
         self._inlets = [Inlet(storage, arguments[buffer]) for buffer in module.inputs]
         self._outlets = [Outlet(storage, arguments[b], b.dtype) for b, _ in module.outputs]
         self._scratch = [

@@ -1,9 +1,10 @@
 """The memory of one device, which all its executables share."""
 
+import concurrent.futures
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ _SMALLEST_ALLOCATION = 64  # OpenCL has no empty buffers
 _SMALLEST_LOAN = 256 * 1024  # below this, a copy costs less than a new buffer and its mapping
 _SAMPLED_BYTES = 256
 _COMPARED_AT_ONCE = 4 * 1024 * 1024
+_FEWEST_FOR_THREADS = 16
+_PACKING_THREADS = 3  # each holds a copy of one tensor
 _MAX_SPARE_BUFFERS = 256
 _MAX_SPARE_BYTES = 64 * 1024 * 1024
 
@@ -56,6 +59,13 @@ class Storage:
         size = min(max(size + headroom, _SMALLEST_ALLOCATION), self._limit)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
+    def all_weights(self, makers: Collection[Callable[[], Array]]) -> list[Weights]:
+        """Packing, hashing and copying release the GIL, so a model's many weights use threads."""
+        if len(makers) < _FEWEST_FOR_THREADS:
+            return [self.weights(make()) for make in makers]
+        with concurrent.futures.ThreadPoolExecutor(_PACKING_THREADS) as pool:
+            return list(pool.map(lambda make: self.weights(make()), makers))
+
     def weights(self, array: Array) -> Weights:
         """Constants are known by their bytes, since each lowering folds and packs them anew."""
         self._require_room(array.nbytes)
@@ -64,13 +74,7 @@ class Storage:
         with self._lock:
             weights = self._weights.get(key)
             if weights is None or not self._holds(weights.memory, cells):
-                flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-                memory = (
-                    cl.Buffer(self.context, flags, hostbuf=cells)
-                    if cells.size
-                    else self.allocate(0)
-                )
-                weights = self._weights[key] = Weights(memory)
+                weights = self._weights[key] = Weights(self._constant(cells))
             return weights
 
     def tensor(self, shape: tuple[int, ...], dtype: DType, size: int) -> "OpenCLTensor":
@@ -125,6 +129,14 @@ class Storage:
             if not np.array_equal(found, expected):
                 return False
         return True
+
+    def _constant(self, cells: Array) -> cl.Buffer:
+        if not cells.size:
+            return self.allocate(0)
+        if self.lends(cells.size) and self.is_aligned(cells):
+            return self.borrow(cells, cl.mem_flags.READ_ONLY)
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.context, flags, hostbuf=cells)
 
     def _keep_spare(self, memory: cl.Buffer) -> None:
         if (

@@ -1,6 +1,7 @@
 """Lay out a product's weights in the order in which its innermost loop reads them."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,9 @@ from onnx_plaidml.engines.opencl.values import Buffer, Value
 from onnx_plaidml.tile import Index, Size, ceil_divide, integers, product
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.sizes import ravel
+
+_ALIGNMENT = 128
+"""Lets a CPU driver use the packed array itself, without a copy."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,9 @@ def _in_panels(
     weights = cells()
     *leading, columns = weights.shape
     shape = (*leading[:batch_rank], -(-columns // width), *leading[batch_rank:], width)
-    panels = np.zeros(shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    block = np.zeros(size + _ALIGNMENT, np.uint8)
+    panels = block[-block.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
     for number, panel in enumerate(np.moveaxis(panels, batch_rank, 0)):
         part = weights[..., number * width : (number + 1) * width]
         panel[..., : part.shape[-1]] = part

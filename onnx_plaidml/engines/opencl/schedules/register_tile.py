@@ -15,6 +15,7 @@ from onnx_plaidml.engines.opencl.kernel import KernelBuilder
 from onnx_plaidml.engines.opencl.schedules import spreading
 from onnx_plaidml.engines.opencl.schedules.panels import Panels
 from onnx_plaidml.engines.opencl.schedules.tiling import Tiling
+from onnx_plaidml.engines.opencl.stages import Stage
 from onnx_plaidml.engines.opencl.values import Buffer, Value
 from onnx_plaidml.tile import Index, Size, least
 from onnx_plaidml.tile.algebra import coefficient
@@ -50,7 +51,7 @@ class RegisterTile:
         if problem.row_count % tiling.rows != 0:  # rows past the end repeat the last one
             last = problem.row_count - 1
             rows = [self.k.let("row", least(row, last), problem.row_count) for row in rows]
-        sums = self._accumulate([v.substitute(problem.data, self._cell(r)) for r in rows], turn)
+        sums = self._accumulate([self._data_at(row) for row in rows], turn)
         is_short = len(v.subvalues(problem.stage.value)) <= _MAX_UNROLLED_FINISH
         columns = problem.column.extent
         if is_short and columns % tiling.width == 0:
@@ -67,9 +68,24 @@ class RegisterTile:
         else:
             self._finish_in_a_loop(sums)
 
-    def _cell(self, row: Size) -> dict[Index, Size]:
-        axes = self.problem.rows
-        return self.batch | dict(zip(axes, unravel(row, [a.extent for a in axes]), strict=True))
+    @functools.cached_property
+    def _flat(self) -> tuple[Index, Value, Stage]:
+        """An index for the rows, and the data and the stage in terms of it.
+
+        Addresses simplify here once, and not again for each row.
+        """
+        problem, row = self.problem, self.k.index("row", self.problem.row_count)
+        positions = unravel(row, [axis.extent for axis in problem.rows])
+        cell = self.batch | dict(zip(problem.rows, positions, strict=True))
+        return row, v.substitute(problem.data, cell), problem.stage.finishing_at(cell)
+
+    def _data_at(self, position: Size) -> Value:
+        row, data, _ = self._flat
+        return v.substitute(data, {row: position})
+
+    def _stage_at(self, position: Size) -> Stage:
+        row, _, stage = self._flat
+        return stage.finishing_at({row: position})
 
     def _accumulate(self, data: Sequence[Value], turn: Size) -> Sums:
         k, tiling, reduction = self.k, self.tiling, self.problem.reduction
@@ -110,7 +126,7 @@ class RegisterTile:
     def _finish_from_registers(self, rows: Sequence[Size], sums: Sums) -> None:
         problem, lanes = self.problem, self.tiling.lanes
         for row, totals in zip(rows, sums, strict=True):
-            stage = problem.stage.finishing_at(self._cell(row))
+            stage = self._stage_at(row)
             for n, total in enumerate(totals):
                 column = self.panel * self.tiling.width + n * lanes
                 spreading.finish_run(self.k, stage, total, problem.column, column, lanes)
@@ -124,8 +140,7 @@ class RegisterTile:
         rows = _inside(problem.row_count, self.first_row, tiling.rows)
         columns = _inside(problem.column.extent, first_column, tiling.width)
         with k.loop("n", rows, tiling.rows) as row:
-            cell = self._cell(k.let("row", self.first_row + row, problem.row_count))
-            stage = problem.stage.finishing_at(cell)
+            stage = self._stage_at(k.let("row", self.first_row + row, problem.row_count))
             extent = problem.column.extent
             for at, lanes in spreading.vector_runs(
                 k, 0, columns, tiling.width, tiling.lanes, extent
