@@ -9,11 +9,13 @@ from onnx_plaidml.errors import (
     Error,
     FallbackWarning,
     InputError,
+    LimitError,
     ModelError,
     UnsupportedError,
 )
 
 if TYPE_CHECKING:
+    from onnx_plaidml.limits import Limits
     from onnx_plaidml.session import (
         ExecutionMode,
         GraphOptimizationLevel,
@@ -33,6 +35,8 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
+    "LimitError",
+    "Limits",
     "ModelError",
     "SessionOptions",
     "UnsupportedError",
@@ -41,7 +45,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The session's names need onnx and NumPy, so they are imported on first use."""
+    """The other names need NumPy or onnx, so they are imported on first use."""
     if name in __all__:
-        return getattr(importlib.import_module("onnx_plaidml.session"), name)
+        module = "limits" if name == "Limits" else "session"
+        return getattr(importlib.import_module(f"onnx_plaidml.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,6 +9,10 @@ class ModelError(Error, ValueError):
     """The model cannot be read, or a node is invalid for the tensors that reach it."""
 
 
+class LimitError(ModelError):
+    """The model asks for more than its `Limits` allow, or than the machine has."""
+
+
 class UnsupportedError(Error, NotImplementedError):
     """The model is valid but uses something that is not implemented."""
 

@@ -18,6 +18,7 @@ from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.engines.protocol import Settings
 from onnx_plaidml.errors import Error, InputError
+from onnx_plaidml.limits import Applied, Limits, current
 from onnx_plaidml.plan import Runtime
 
 __all__ = [
@@ -50,6 +51,8 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         winograd: bool = True,
         precision: str | None = None,
         tune: float | bool = False,
+        limits: Limits | None = None,
+        check_dimensions: bool = True,
         **kwargs: Any,
     ) -> PlaidMLBackendRep:
         """Get a model ready to run.
@@ -65,15 +68,17 @@ class PlaidMLBackend(onnx.backend.base.Backend):
             'float32' keeps it from multiplying a float16 model's so.
         tune: seconds to spend timing candidate kernels when the model is compiled; True for 60.
             The winners are stored, and used from then on even without this option.
+        limits: how much the model may ask for; None takes ONNX_PLAIDML_LIMITS or the defaults.
+        check_dimensions: whether axes of the inputs that have one name must have one size.
         """
         if precision not in (None, "float16", "float32"):
             raise InputError(f"precision is 'float16', 'float32' or None, not {precision!r}")
         if not (isinstance(tune, numbers.Real) and 0 <= tune < math.inf):
             raise InputError(f"tune is a number of seconds, True or False, not {tune!r}")
         warn_ignored(kwargs)
-        loaded = pinned(graph.load(model, external_data_dir), dimensions or {})
-        ops.check_supported(loaded)
-        request = Request(device, engine, Settings(winograd, precision))
+        settings = Settings(winograd, precision)
+        request = Request(device, engine, settings, _chosen(limits), check_dimensions)
+        loaded = pinned(_supported(model, external_data_dir, request.limits), dimensions or {})
         seconds = _DEFAULT_TUNING_SECONDS if tune is True else float(tune)
         runtime = Runtime(request.open(), progress, tuning_seconds=seconds)
         return PlaidMLBackendRep(loaded, runtime, request)
@@ -108,11 +113,27 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         cls, model: graph.ModelSource, device: str | None = None, **kwargs: Any
     ) -> bool:
         """Whether the model can be read and all its operators are supported, on any device."""
+        limits = _chosen(kwargs.get("limits"))
         try:
-            ops.check_supported(graph.load(model, kwargs.get("external_data_dir")))
+            _supported(model, kwargs.get("external_data_dir"), limits)
         except Error:
             return False
         return True
+
+
+def _chosen(limits: Limits | None) -> Limits:
+    if not isinstance(limits, Limits | None):
+        raise InputError(f"limits is an onnx_plaidml.Limits or None, not {limits!r}")
+    return limits or current()
+
+
+def _supported(
+    model: graph.ModelSource, external_data_dir: graph.PathLike | None, limits: Limits
+) -> graph.Graph:
+    with Applied(limits):
+        loaded = graph.load(model, external_data_dir)
+        ops.check_supported(loaded)
+    return loaded
 
 
 prepare = PlaidMLBackend.prepare

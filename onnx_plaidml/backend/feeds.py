@@ -11,14 +11,15 @@ from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
 
-_NO_NAMES = ("", "?", "None", "-1")
-_MAX_NOTES = 4
+_NO_NAMES = ("", "?", "*", "-1", "none", "unk", "unknown", "dynamic")
+"""What converters call any size that varies."""
 
 
 class Feeder:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, check_dimensions: bool = True) -> None:
         self._declared = {info.name: info for info in graph.inputs}
         self.required = tuple(info for info in graph.inputs if info.name not in graph.initializers)
+        self._shared = _shared_dimensions(self.required) if check_dimensions else {}
 
     def feeds(self, inputs: Any) -> dict[str, Any]:
         named = inputs if isinstance(inputs, Mapping) else self._name(inputs)
@@ -31,27 +32,20 @@ class Feeder:
                 if info.containers[:1] != ("optional",):
                     raise InputError(f"input {info.name!r} is missing; {self._expectation()}")
                 feeds[info.name] = None
+        self._check_dimensions(feeds)
         return feeds
 
-    def disagreement(self, feeds: Mapping[str, Any]) -> str | None:
-        """How the feeds differ on a dimension that the model gives one name.
-
-        That alone is no error, since exporters reuse names for unrelated sizes.
-        """
-        first: dict[str, tuple[str, int, int]] = {}
-        notes = []
-        for name, value in feeds.items():
-            info = self._declared[name]
-            for axis, dimension in enumerate(() if info.containers else info.shape or ()):
-                if isinstance(dimension, str) and dimension not in _NO_NAMES:
-                    size = value.shape[axis]
-                    other, other_axis, known = first.setdefault(dimension, (name, axis, size))
-                    if size != known:
-                        notes.append(
-                            f"{dimension!r} is {known} in input {other!r} (axis {other_axis}) "
-                            f"but {size} in input {name!r} (axis {axis})"
-                        )
-        return "the inputs disagree: " + "; ".join(notes[:_MAX_NOTES]) if notes else None
+    def _check_dimensions(self, feeds: Mapping[str, Any]) -> None:
+        for dimension, places in self._shared.items():
+            sizes = [(name, axis, feeds[name].shape[axis]) for name, axis in places]
+            first, first_axis, expected = sizes[0]
+            for name, axis, size in sizes:
+                if size != expected:
+                    raise InputError(
+                        f"the inputs disagree: {dimension!r} is {expected} in input {first!r} "
+                        f"(axis {first_axis}) but {size} in input {name!r} (axis {axis}). If the "
+                        "model has one name for unrelated sizes, use check_dimensions=False"
+                    )
 
     def _name(self, inputs: Any) -> dict[str, Any]:
         values = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
@@ -62,6 +56,16 @@ class Feeder:
 
     def _expectation(self) -> str:
         return f"the model takes {len(self.required)}: {[info.name for info in self.required]}"
+
+
+def _shared_dimensions(inputs: Sequence[ValueInfo]) -> dict[str, list[tuple[str, int]]]:
+    """For each dimension that several axes have, their inputs and numbers."""
+    places: dict[str, list[tuple[str, int]]] = {}
+    for info in inputs:
+        for axis, dimension in enumerate(() if info.containers else info.shape or ()):
+            if isinstance(dimension, str) and dimension.lower() not in _NO_NAMES:
+                places.setdefault(dimension, []).append((info.name, axis))
+    return {dimension: axes for dimension, axes in places.items() if len(axes) > 1}
 
 
 def _conform(info: ValueInfo, value: Any) -> Any:

@@ -14,8 +14,9 @@ from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.engines.protocol import Tuned
-from onnx_plaidml.errors import InputError, ModelError
+from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, PathLike, ValueInfo
+from onnx_plaidml.limits import Applied
 from onnx_plaidml.ops import Stage, check_supported
 from onnx_plaidml.plan import Plan, Runtime
 from onnx_plaidml.plan.whole import whole_program
@@ -40,10 +41,11 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         self._request = request or Request(engine=runtime.engine.device.engine)
         self._graph = graph
         self._runtime = runtime
-        self._feeder = Feeder(graph)
+        self._feeder = Feeder(graph, self._request.check_dimensions)
         self._output_names = tuple(info.name for info in graph.outputs)
-        self._plan = Plan(graph, runtime)
-        self._plan.compile_ahead()
+        with Applied(self._request.limits):
+            self._plan = Plan(graph, runtime)
+            self._plan.compile_ahead()
         make_plan = functools.partial(_plan_for, graph, runtime)
         self._other_plan = functools.lru_cache(_MAX_OTHER_PLANS)(make_plan)
 
@@ -85,21 +87,17 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         on_device: return each tensor as a DeviceTensor, which a later run takes without a copy.
         """
         warn_ignored(kwargs)
-        feeds = self._feeder.feeds(inputs)
-        overridden = frozenset(filter(self._graph.initializers.__contains__, feeds))
         wanted = computed = self._output_names
         if outputs is not None:
             wanted = (outputs,) if isinstance(outputs, str) else tuple(outputs)
             if len(set(wanted).intersection(computed)) < len(wanted):
                 computed = wanted
-        is_usual = not overridden and computed is self._output_names
-        plan = self._plan if is_usual else self._other_plan(overridden, computed)
-        try:
+        with Applied(self._request.limits):
+            feeds = self._feeder.feeds(inputs)
+            overridden = frozenset(filter(self._graph.initializers.__contains__, feeds))
+            is_usual = not overridden and computed is self._output_names
+            plan = self._plan if is_usual else self._other_plan(overridden, computed)
             results = Outputs(plan.run(feeds, on_device), computed)
-        except ModelError as error:
-            if disagreement := self._feeder.disagreement(feeds):
-                raise InputError(f"{disagreement}. {error}") from None
-            raise
         return results if wanted is computed else Outputs((results[n] for n in wanted), wanted)
 
     def tuning(self) -> list[Tuned]:
@@ -118,7 +116,8 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
 
     def tile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> str:
         """The model as Tile text. Sizes that neither it nor `shapes` gives are named ones."""
-        program = whole_program(self._graph, shapes or {}, open_sizes=True)
+        with Applied(self._request.limits):
+            program = whole_program(self._graph, shapes or {}, open_sizes=True)
         return program_text(
             program,
             *self._tile_names(),
@@ -133,7 +132,8 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         """
         from onnx_plaidml.engines import plaidml
 
-        plaidml.save(whole_program(self._graph, shapes or {}), *self._tile_names(), Path(path))
+        with Applied(self._request.limits):
+            plaidml.save(whole_program(self._graph, shapes or {}), *self._tile_names(), Path(path))
 
     def _tile_names(self) -> tuple[list[str], list[str]]:
         inputs = [info.name for info in self.inputs]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.protocol import Configurable, Engine, Settings
+from onnx_plaidml.limits import Limits, current
 
 _log = logging.getLogger(__name__)
 
@@ -14,6 +15,8 @@ class Request:
     device: str | None = None
     engine: str | None = None
     settings: Settings = field(default_factory=Settings)
+    limits: Limits = field(default_factory=current)
+    check_dimensions: bool = True
 
     def open(self) -> Engine:
         chosen = choice.open_engine(self.device, self.engine)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import onnx
 
+from onnx_plaidml import limits
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph.aliases import without_identities
 from onnx_plaidml.graph.facts import with_facts
@@ -14,11 +15,6 @@ from onnx_plaidml.graph.model import Graph, Node, ValueInfo
 from onnx_plaidml.graph.ordering import sorted_nodes
 from onnx_plaidml.graph.scopes import Scope, UnusedNames, text
 from onnx_plaidml.graph.tensors import TensorReader, dtype_of
-
-MAX_INLINED_NODES = 500_000
-"""A few nested functions that each call the next twice can stand for any number of nodes."""
-MAX_DEPTH = 64
-"""Of functions and subgraphs within each other."""
 
 _OBSOLETE_ATTRIBUTES = frozenset({"consumed_inputs"})  # a memory hint of the first opsets
 _FunctionId: TypeAlias = tuple[str, str, str]
@@ -48,8 +44,6 @@ class _Context:
     """Those of the innermost call."""
 
     def within(self, scope: Scope, **changes: Any) -> "_Context":
-        if self.depth == MAX_DEPTH:
-            raise ModelError(f"functions and subgraphs are nested more than {MAX_DEPTH} deep")
         return dataclasses.replace(self, scope=scope, depth=self.depth + 1, **changes)
 
 
@@ -57,7 +51,10 @@ class _Converter:
     def __init__(self, functions: Iterable[onnx.FunctionProto], reader: TensorReader) -> None:
         self._reader = reader
         self._functions = {(_domain(f.domain), text(f.name), f.overload): f for f in functions}
+        self._limits = limits.current()
+        self._expansions: dict[_FunctionId, int] = {}
         self._inlined = 0
+        self._outermost_call: Node | None = None
 
     def graph(self, proto: onnx.GraphProto, context: _Context) -> Graph:
         scope = context.scope
@@ -92,12 +89,15 @@ class _Converter:
         scope, domain = context.scope, _domain(proto.domain)
         name = scope.prefix + text(proto.name or next(filter(None, proto.output), ""))
         node = Node(name, domain, text(proto.op_type), context.opsets.get(domain, 1), (), (), {})
+        if context.depth > (deepest := self._limits.nesting_depth):
+            problem = f"{node} is nested more than {deepest} deep in functions and subgraphs"
+            raise limits.exceeded(problem, "nesting_depth")
         if context.calls:
             self._count_inlined(1)
         try:
             attributes = self._attributes(proto.attribute, context)
         except ModelError as error:
-            raise ModelError(f"{node}: {error}") from error.__cause__
+            raise type(error)(f"{node}: {error}") from error.__cause__
         inputs = _trimmed([scope.read(text(name)) for name in proto.input])
         outputs = _trimmed([scope.define(text(name)) for name in proto.output])
         return Node(name, domain, node.op_type, node.opset, inputs, outputs, attributes)
@@ -111,6 +111,9 @@ class _Converter:
                 f"{call}: the function has only {len(function.input)} input(s) "
                 f"and {len(function.output)} output(s)"
             )
+        if not caller.calls:
+            self._outermost_call = call
+            self._require_room_for(self._expansion(function_id))
         inputs = dict(enumerate(call.inputs))
         arguments = {text(name): inputs.get(n, "") for n, name in enumerate(function.input)}
         context = caller.within(
@@ -165,10 +168,26 @@ class _Converter:
                 return value_info("", value)
         return value
 
+    def _expansion(self, function_id: _FunctionId, depth: int = 0) -> int:
+        """The fewest nodes that a call stands for, found without expanding it."""
+        if function_id not in self._functions or depth > self._limits.nesting_depth:
+            return 0
+        if function_id not in self._expansions:
+            self._expansions[function_id] = 0  # a function that calls itself is refused later
+            self._expansions[function_id] = sum(
+                1 + self._expansion((_domain(n.domain), text(n.op_type), n.overload), depth + 1)
+                for n in self._functions[function_id].node
+            )
+        return self._expansions[function_id]
+
     def _count_inlined(self, nodes: int) -> None:
+        self._require_room_for(nodes)
         self._inlined += nodes
-        if self._inlined > MAX_INLINED_NODES:
-            raise ModelError(f"the model's functions expand to over {MAX_INLINED_NODES:,} nodes")
+
+    def _require_room_for(self, nodes: int) -> None:
+        if self._inlined + nodes > (most := self._limits.function_nodes):
+            problem = f"{self._outermost_call}: the model's functions expand to over {most:,} nodes"
+            raise limits.exceeded(problem, "function_nodes")
 
 
 def _raw_value(proto: onnx.AttributeProto) -> Any:

@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from onnx_plaidml.dtypes import STRING, Array, DType
 from onnx_plaidml.errors import Error, ModelError
+from onnx_plaidml.limits import require_room
 
 
 def dtype_of(element_type: int) -> DType:
@@ -49,11 +50,13 @@ class TensorReader:
         try:
             if ((cells < 0) | (cells >= limits)).any():
                 raise ValueError("an index is outside its shape")
+            require_room(shape, values.dtype)
             array = np.full(shape, "" if values.dtype == STRING else 0, values.dtype)
             offsets = np.ravel_multi_index(tuple(cells.T), shape) if cells.ndim == 2 else cells
             array.reshape(-1)[offsets] = values
         except (ValueError, TypeError, IndexError, MemoryError) as error:
-            raise ModelError(f"sparse tensor {tensor.values.name!r}: {error}") from error
+            kind = type(error) if isinstance(error, Error) else ModelError
+            raise kind(f"sparse tensor {tensor.values.name!r}: {error}") from error
         return array
 
     def with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_plaidml import ops, tile
-from onnx_plaidml.dtypes import INT32, Array
-from onnx_plaidml.engines.numpy import Interpreter
+from onnx_plaidml.dtypes import INT32, Array, DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.limits import require_room
 from onnx_plaidml.plan.blame import blaming
+from onnx_plaidml.plan.folding import Folder
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.partition import needed_nodes
-from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes, ShapeValues
+from onnx_plaidml.plan.shape_values import ShapeValues
 from onnx_plaidml.plan.small_sizes import sizes_for
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.program import label, rewrite
@@ -22,20 +23,24 @@ from onnx_plaidml.tile.sizes import Dimensions
 class Lowering:
     """Lowers nodes one after another, and holds the tensor for each value so far."""
 
-    def __init__(self, constants: Mapping[str, Array], dimensions: Dimensions) -> None:
+    def __init__(
+        self, constants: Mapping[str, Array], dimensions: Dimensions, folder: Folder | None = None
+    ) -> None:
         self.tensors: dict[str, t.Tensor] = {}
         self.complaints: list[str] = []
         self.error_code = tile.constant(0, INT32)
         """0, or one more than the position in `complaints` of the first check that fails."""
+        self.varying: dict[tuple[tile.Shape, DType], Node] = {}
+        """The shapes and types of results that may grow, each with the first node to have it."""
         self._constants = constants
         self._dimensions = dimensions
         self._shape_values = ShapeValues(dimensions)
-        self._folder = Interpreter(NoSizes())
+        self._folder = folder or Folder(constants.values())
         self._finished: set[t.Tensor] = set()
 
     def add(self, node: Node) -> None:
         implementation = ops.resolve(node)
-        inputs = map(self.tensor, node.needs)
+        inputs = list(map(self.tensor, node.needs))
         with blaming(node), sizes_for(node, inputs, self._dimensions):
             arguments = [
                 self._argument(implementation, position, name) if name else None
@@ -47,7 +52,13 @@ class Lowering:
                 attributes[key] = ops.Subgraph(graph, inline)
             results = implementation.call(node, arguments, attributes)
             named = {name: r for name, r in zip(node.outputs, results, strict=True) if name}
+            for result in named.values():
+                require_room(list(map(self._dimensions.example, result.shape)), result.dtype)
+                if not tile.is_static(result.shape):
+                    self.varying.setdefault((result.shape, result.dtype), node)
             finished = self._finish_all(list(named.values()), node)
+            if made := _arrays(finished):
+                self._folder.keep(made, [*_arrays(inputs), *node.attributes.values()])
         self.tensors.update(zip(named, finished, strict=True))
 
     def tensor(self, name: str) -> t.Tensor:
@@ -97,18 +108,9 @@ class Lowering:
         if isinstance(tensor, t.Checked):
             self._add_check(tensor, node)
             return tensor.source
-        tensor = label(self._folded(tensor), node)
+        tensor = label(self._folder.folded(tensor), node)
         self._finished.add(tensor)
         return tensor
-
-    def _folded(self, tensor: t.Tensor) -> t.Tensor:
-        arrays = [operand.array for operand in tensor.operands if isinstance(operand, t.Constant)]
-        if isinstance(tensor, t.Input | t.Constant) or len(arrays) < len(tensor.operands):
-            return tensor
-        try:
-            return tile.constant(self._folder.evaluate(tensor, arrays))
-        except NeedsSizes:
-            return tensor
 
     def _add_check(self, check: t.Checked, node: Node) -> None:
         if isinstance(check.violated, t.Constant):
@@ -120,3 +122,7 @@ class Lowering:
         if len(self.complaints) > 1:
             code = tile.where(self.error_code > 0, self.error_code, code)
         self.error_code = label(code, node)
+
+
+def _arrays(tensors: Sequence[t.Tensor]) -> list[Array]:
+    return [tensor.array for tensor in tensors if isinstance(tensor, t.Constant)]

@@ -11,6 +11,9 @@ from onnx_plaidml import ops
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.limits import require_room
+from onnx_plaidml.plan.blame import blaming
+from onnx_plaidml.plan.folding import Folder
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering, partition
@@ -41,11 +44,13 @@ class Plan:
         self._outputs = [graph.source_of(info.name) for info in graph.outputs]
         constants = dict(outer_constants or {})
         constants |= {k: v for k, v in graph.initializers.items() if k not in overridden}
+        literals = (value for node in graph.nodes for value in node.attributes.values())
+        folder = Folder([*constants.values(), *literals])
         nodes = [
             stage
             for node in needed_nodes(graph.nodes, self._outputs)
             for stage in ops.stages_of(node)
-            if not self._fold(stage, constants)
+            if not self._fold(stage, constants, folder)
         ]
         self.steps = self._make_steps(nodes, constants)
         self._constant_outputs = {k: constants[k] for k in self._outputs if k in constants}
@@ -95,11 +100,13 @@ class Plan:
             return
         declared = {info.name: info for info in self.graph.inputs}
         stand_ins = []
-        for _, dtype, shape, containers in (declared[name] for name in first.inputs):
+        for name, dtype, shape, containers in map(declared.__getitem__, first.inputs):
             sizes = [size for size in shape or () if isinstance(size, int)]
             if containers or dtype is None or shape is None or len(sizes) < len(shape):
                 return
-            stand_ins.append(np.broadcast_to(np.empty((), dtype), sizes))
+            with blaming(f"input {name!r}"):
+                require_room(sizes, dtype)
+                stand_ins.append(np.broadcast_to(np.empty((), dtype), sizes))
         first.variant_for(stand_ins)
 
     def _run_steps(self, inputs: Mapping[str, Any], keep: Sequence[list[bool]]) -> list[Any]:
@@ -117,16 +124,18 @@ class Plan:
                 del values[name]
         return [values[name] for name in self._outputs]
 
-    def _fold(self, node: Node, constants: dict[str, Any]) -> bool:
+    def _fold(self, node: Node, constants: dict[str, Any], folder: Folder) -> bool:
         """Compute a node now if its result is the same in every run."""
         implementation = ops.resolve(node)
         if implementation.random or node.subgraphs or not all(n in constants for n in node.needs):
             return False
         if implementation.on_host:
             results = HostStep(node, constants, {}).run([])
+            with blaming(node):
+                folder.keep(results, [constants[name] for name in node.needs])
             constants.update(zip(node.outputs, results, strict=True))
         else:
-            lowering = Lowering(_tensors_only([node], constants), Dimensions())
+            lowering = Lowering(_tensors_only([node], constants), Dimensions(), folder)
             lowering.add(node)
             for name in filter(None, node.outputs):
                 tensor = lowering.tensors[name]

@@ -128,6 +128,7 @@ class Segment:
             self._chosen.clear()
         for variant in family.variants:
             if (sizes := variant.match(present)) is not None:
+                variant.require_room(sizes)
                 return variant, sizes
         start = time.perf_counter()
         variant = self._compile(values, numbers, [*family.history, present])
@@ -200,7 +201,7 @@ class Segment:
         if dimensions.allows_small:
             require_cells_to_read(program, dimensions)
         dimensions.tune_for(_floors(numbers, unknowns, pattern))
-        return Variant(program, pattern, dimensions, lowering.complaints, self._runtime)
+        return Variant(program, pattern, dimensions, lowering, self._runtime)
 
     def _lower(
         self, values: Sequence[Any], numbers: Sequence[_Number], unknowns: list[_Unknown | None]

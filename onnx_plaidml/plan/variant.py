@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from onnx_plaidml import limits
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.engines.protocol import KeepsTensors
 from onnx_plaidml.errors import InputError
+from onnx_plaidml.plan.blame import blaming
+from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.prelude import split, without_repeats
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.tile import Program, Size
+from onnx_plaidml.tile.integers import evaluate
 from onnx_plaidml.tile.sizes import Dimensions
 
 _MAX_PRELUDES = 8
@@ -26,14 +30,14 @@ class Variant:
         program: Program,
         pattern: Sequence[Size],
         dimensions: Dimensions,
-        complaints: Sequence[str],
+        lowering: Lowering,
         runtime: Runtime,
     ) -> None:
-        """With `complaints`, the program's last output is the error code that selects one."""
+        """If the lowering has complaints, the program's last output selects one."""
         self.program = program
         self._pattern = [size if isinstance(size, int) else repr(size) for size in pattern]
         self._dimensions = dimensions
-        self._complaints = complaints
+        self._complaints, self._varying = lowering.complaints, lowering.varying
         program = without_repeats(program)
         on_device, tables = split(program, runtime.engine.supports)
         computed = [t for t in dict.fromkeys(program.outputs) if t in on_device and t.operands]
@@ -69,6 +73,13 @@ class Variant:
             if expected != number:
                 return None
         return self._dimensions.completed(sizes)
+
+    def require_room(self, sizes: Mapping[str, int]) -> None:
+        """Refuse sizes at which a node's result is too large."""
+        value_of = functools.cache(lambda size: evaluate(size, sizes))
+        for (shape, dtype), node in self._varying.items():
+            with blaming(node):
+                limits.require_room(list(map(value_of, shape)), dtype)
 
     def run(
         self, inputs: Sequence[Any], sizes: Mapping[str, int], keep: Sequence[bool]

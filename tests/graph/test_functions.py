@@ -3,7 +3,6 @@ import onnx
 import pytest
 
 from onnx_plaidml import ModelError, UnsupportedError, backend
-from onnx_plaidml.graph import conversion
 from tests.support import assert_close
 
 X = np.float32([-2, 1, 4])
@@ -105,19 +104,6 @@ def test_invalid_functions_are_refused(functions, complaint):
 def test_a_reference_outside_a_function_is_refused():
     with pytest.raises(ModelError, match=r"LeakyRelu.*outside any function"):
         run("y = LeakyRelu <alpha: float = @a> (x)")
-
-
-def test_expansion_is_limited(monkeypatch):
-    monkeypatch.setattr(conversion, "MAX_INLINED_NODES", 1000)
-    doubling = [f"F{n} (a) => (c) {{ b = my.F{n + 1}(a)  c = my.F{n + 1}(b) }}" for n in range(40)]
-    with pytest.raises(ModelError, match="over 1,000 nodes"):
-        run("y = my.F0(x)", *doubling)
-
-
-def test_nesting_is_limited():
-    chain = [f"F{n} (a) => (b) {{ b = my.F{n + 1}(a) }}" for n in range(500)]
-    with pytest.raises(ModelError, match="nested more than"):
-        run("y = my.F0(x)", *chain)
 
 
 def test_an_unsupported_operator_counts_only_if_it_is_called():

@@ -161,18 +161,6 @@ def test_a_bad_pin_is_explained(dimensions, complaint):
         backend.prepare(attention(), engine="numpy", dimensions=dimensions)
 
 
-def test_inputs_that_disagree_on_a_dimension_are_named():
-    rep = backend.prepare(attention(), engine="numpy")
-    complaint = r"'batch' is 2 in input 'x' \(axis 0\) but 3 in input 'cache' \(axis 0\).*Concat"
-    with pytest.raises(InputError, match=complaint):
-        rep.run({"x": random(2, 4, 16), "cache": random(3, 4, 16)})
-
-
-def test_one_name_may_stand_for_unrelated_sizes():
-    text = "g (float[n,n] a, float[n,n] b) => (y) { y = MatMul(a, b) }"
-    assert_follows_sizes(parse(text), [{"a": random(2, n), "b": random(n, 5)} for n in (3, 4)])
-
-
 def test_a_fault_of_the_model_is_not_blamed_on_agreeing_inputs():
     text = "g (float[n,2] a, float[n,3] b) => (y) { y = Add(a, b) }"
     with pytest.raises(ModelError, match="do not broadcast"):

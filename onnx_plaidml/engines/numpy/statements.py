@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from onnx_plaidml.dtypes import INT64, Array
 from onnx_plaidml.engines.numpy.functions import UFUNCS, call, widen
+from onnx_plaidml.errors import LimitError
+from onnx_plaidml.limits import require_room
 from onnx_plaidml.tile import Index, Program, Size, is_static
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import coefficient
@@ -26,7 +28,10 @@ class Interpreter:
         outputs = set(program.outputs)
         for tensor in program.tensors:
             if tensor not in values:
-                values[tensor] = self.evaluate(tensor, [values[o] for o in tensor.operands])
+                try:
+                    values[tensor] = self.evaluate(tensor, [values[o] for o in tensor.operands])
+                except (LimitError, MemoryError) as error:
+                    raise LimitError(f"{tensor.origin or 'a statement'}: {error}") from error
             for operand in set(tensor.operands):
                 waiting[operand] -= 1
                 if not waiting[operand] and operand not in outputs:
@@ -40,6 +45,8 @@ class Interpreter:
 
     def _evaluate(self, tensor: t.Tensor, operands: Sequence[Array]) -> Array:
         shape = self._values(tensor.shape)
+        if not isinstance(tensor, t.Constant | t.View):
+            require_room(shape, tensor.dtype)
         match tensor:
             case t.Constant():
                 return tensor.array
@@ -109,6 +116,7 @@ class Interpreter:
         ends = np.maximum(array.shape, np.maximum(reach, 0).sum(1) + starts + 1).astype(INT64)
         if before.any() or (ends > array.shape).any():
             assert fill is not None
+            require_room((before + ends).tolist(), array.dtype)
             padded = np.full(before + ends, fill, array.dtype)
             padded[tuple(map(slice, before, before + array.shape))] = array
             array = padded

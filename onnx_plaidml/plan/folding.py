@@ -1,0 +1,75 @@
+"""Compute the statements that depend only on constants, within the limits on folding."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml import limits, tile
+from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.numpy import Interpreter
+from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes
+from onnx_plaidml.tile import tensors as t
+
+_BYTES_PER_WEIGHT_BYTE = 32  # 2-bit weights grow 16 times as float32, and may then be scaled
+
+
+class Folder:
+    def __init__(self, weights: Iterable[Any]) -> None:
+        """Folding may make more, the larger the arrays among `weights` are."""
+        self._interpreter = Interpreter(NoSizes())
+        self._limits = limits.current()
+        stored = sum(_stored_bytes(array) for array in weights if isinstance(array, np.ndarray))
+        self._allowed = self._limits.folded_bytes + _BYTES_PER_WEIGHT_BYTE * stored
+        self._kept = 0
+
+    def folded(self, tensor: t.Tensor) -> t.Tensor:
+        """The statement as a constant, if its operands and sizes are known."""
+        arrays = [operand.array for operand in tensor.operands if isinstance(operand, t.Constant)]
+        if isinstance(tensor, t.Input | t.Constant) or len(arrays) < len(tensor.operands):
+            return tensor
+        if not tile.is_static(tensor.shape):
+            return tensor
+        limits.require_room([int(size) for size in tensor.shape], tensor.dtype)
+        if not _needs_no_memory(tensor, arrays):
+            self._require_bytes(int(tensor.size) * tensor.dtype.itemsize)
+        if isinstance(tensor, t.Contraction):
+            self._require_terms([index.extent for index in (*tensor.axes, *tensor.reduced)])
+        try:
+            return tile.constant(self._interpreter.evaluate(tensor, arrays))
+        except NeedsSizes:
+            return tensor
+
+    def keep(self, results: Iterable[Any], sources: Sequence[Any]) -> None:
+        """Count the results of a node, which outlive the statements that led to them."""
+        arrays = [source for source in sources if isinstance(source, np.ndarray)]
+        for result in results:
+            if isinstance(result, np.ndarray) and not any(
+                np.may_share_memory(result, array) for array in arrays
+            ):
+                self._require_bytes(size := _stored_bytes(result))
+                self._kept += size
+
+    def _require_bytes(self, size: int) -> None:
+        if (total := self._kept + size) > self._allowed:
+            problem = f"folding would make {total:,} bytes, over the limit of {self._allowed:,}"
+            raise limits.exceeded(problem, "folded_bytes")
+
+    def _require_terms(self, extents: Sequence[tile.Size]) -> None:
+        most = self._limits.folded_terms
+        if tile.is_static(extents) and (terms := math.prod(map(int, extents))) > most:
+            problem = f"folding it takes {terms:,} terms, over the limit of {most:,}"
+            raise limits.exceeded(problem, "folded_terms")
+
+
+def _needs_no_memory(tensor: t.Tensor, operands: Sequence[Array]) -> bool:
+    if isinstance(tensor, t.Reshape):
+        return operands[0].flags.c_contiguous
+    return isinstance(tensor, t.View) and tensor.fill is None
+
+
+def _stored_bytes(array: Array) -> int:
+    """Less than `nbytes` for a broadcast."""
+    axes = zip(array.shape, array.strides, strict=True)
+    return math.prod(size for size, stride in axes if stride) * array.itemsize
