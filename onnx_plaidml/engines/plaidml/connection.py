@@ -6,25 +6,19 @@ PlaidML aborts on many errors and hides OpenCL drivers from pyopencl, so it is n
 import atexit
 import collections
 import contextlib
-import io
 import itertools
-import json
 import os
-import pickle
-import subprocess
-import sys
-import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onnx_plaidml.dtypes import Array
-from onnx_plaidml.engines.plaidml import installation
-from onnx_plaidml.errors import DeviceError, DeviceNotFoundError
+from onnx_plaidml.engines.plaidml.process import Process
+from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.tile import Program
 from onnx_plaidml.tile.text import program_text
 
@@ -32,59 +26,9 @@ CPU_ID = "llvm_cpu.0"
 
 _TIMEOUT_VARIABLE = "ONNX_PLAIDML_TIMEOUT"
 _DEFAULT_TIMEOUT = 600.0
-_LOADS_PER_PROCESS = 500  # PlaidML never frees some of what it compiles
-_LOG_TAIL = 600
-
-
-class _Process:
-    def __init__(self) -> None:
-        if reason := installation.problem():
-            raise DeviceNotFoundError(reason)
-        self.loaded: set[int] = set()
-        self.freed = 0
-        script = Path(__file__).with_name("worker.py")
-        paths = json.dumps([os.fspath(path) for path in sys.path])
-        try:
-            self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed in `release`)
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-W", "ignore", script, paths],
-                bufsize=0,  # a buffer's lock and contents would be copied into a fork
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env=installation.environment(),
-            )
-        except OSError as error:
-            raise DeviceError(f"PlaidML's process could not start: {error}") from error
-
-    def exchange(self, request: Any) -> tuple[str | None, Any]:
-        assert isinstance(self.child.stdin, io.RawIOBase)
-        assert isinstance(self.child.stdout, io.RawIOBase)
-        writer, reader = io.BufferedWriter(self.child.stdin), io.BufferedReader(self.child.stdout)
-        try:
-            pickle.dump(request, writer, pickle.HIGHEST_PROTOCOL)
-            writer.flush()
-            reply = pickle.load(reader)
-        except BaseException:
-            self.child.kill()
-            with contextlib.suppress(OSError):
-                writer.close()
-            raise
-        writer.detach()
-        reader.detach()
-        return reply
-
-    def log_since(self, offset: int) -> str:
-        self._log.seek(max(offset, self.log_size() - _LOG_TAIL))
-        return " ".join(self._log.read().decode(errors="replace").split())
-
-    def log_size(self) -> int:
-        return os.fstat(self._log.fileno()).st_size
-
-    def release(self) -> None:
-        for stream in (self.child.stdin, self.child.stdout, self._log):
-            if stream:
-                stream.close()
+_RENEWAL_SECONDS = 5.0
+"""PlaidML never frees some of what it compiles. So a process is replaced once its dropped functions
+took this long to compile, and longer than it will take to compile the others again."""
 
 
 class Worker:
@@ -92,33 +36,26 @@ class Worker:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._process: _Process | None = None
-        self._garbage: collections.deque[int] = collections.deque()
+        self.starting = threading.RLock()
+        """Holds back a fork, whose copies of half-made pipes would keep them open."""
+        self._process: Process | None = None
+        self._compile_seconds: dict[int, float] = {}
+        """For each function in the process."""
+        self._dropped: collections.deque[int] = collections.deque()
+        self._dropped_seconds = 0.0
 
     def call(self, method: str, *arguments: Any) -> Any:
         timeout = _timeout()
         with self.lock:
             process = self._running()
-            offset, expired = process.log_size(), threading.Event()
-
-            def expire() -> None:
-                expired.set()
-                process.child.kill()
-
-            watchdog = threading.Timer(timeout, expire)
-            watchdog.daemon = True
-            watchdog.start()
+            offset = process.log_size()
             try:
-                error, result = process.exchange((method, arguments))
-            except (EOFError, OSError, pickle.UnpicklingError):
-                error = f"its process ended with status {process.child.wait()}"
-                if expired.is_set():
-                    error = f"no answer came in {timeout:g} s, the limit in {_TIMEOUT_VARIABLE}"
+                reply = process.ask(timeout, method, *arguments)
             except BaseException:
-                self.stop()
+                self.stop()  # nothing else ends a compilation or a run
                 raise
-            finally:
-                watchdog.cancel()
+            late = f"no answer came in {timeout:g} s, the limit in {_TIMEOUT_VARIABLE}"
+            error, result = reply or (late, None)
             if error is None:
                 return result
             log = process.log_since(offset)
@@ -128,53 +65,67 @@ class Worker:
     def load(self, key: int, *arguments: Any) -> bool:
         """Make sure that the process has a function. Returns whether it had to be sent."""
         with self.lock:
-            self._collect_garbage()
-            if key in self._running().loaded:
+            self._renew_if_due()
+            self._running()
+            if key in self._compile_seconds:
                 return False
+            start = time.monotonic()
             self.call("load", key, *arguments)
-            self._running().loaded.add(key)
+            self._compile_seconds[key] = time.monotonic() - start
             return True
 
     def discard(self, key: int) -> None:
-        """Free a function later. A finalizer may call this in the middle of any request."""
-        self._garbage.append(key)
+        """Free a function. A finalizer may call this in the middle of any request."""
+        if process := self._process:
+            process.post("forget", key)
+            self._dropped.append(key)
 
     def stop(self) -> None:
         if process := self._process:
             self._process = None
-            process.child.kill()
-            process.child.wait()
-            process.release()
+            process.end()
 
-    def disown(self) -> None:
-        """In a fork: leave the process to the parent."""
+    def stop_if_idle(self) -> None:
+        """At exit. A daemon thread may be in a request; then the process ends with this one."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self.stop()
+            finally:
+                self.lock.release()
+
+    def leave_to_parent(self) -> None:
+        """In a fork."""
         if self._process:
-            self._process.release()
-            self._process.child.poll()  # not our child, which marks it as ended
+            self._process.disown()
         self.lock, self._process = threading.RLock(), None
+        self.starting.release()
 
-    def _running(self) -> _Process:
+    def _running(self) -> Process:
         if self._process and self._process.child.poll() is not None:
             self.stop()
-        self._process = self._process or _Process()
+        if not self._process:
+            self._compile_seconds, self._dropped_seconds = {}, 0
+            with self.starting:
+                self._process = Process()
         return self._process
 
-    def _collect_garbage(self) -> None:
-        process = self._running()
-        keys = [self._garbage.popleft() for _ in range(len(self._garbage))]
-        if keys := [key for key in keys if key in process.loaded]:
-            process.loaded.difference_update(keys)
-            process.freed += len(keys)
-            if process.freed > _LOADS_PER_PROCESS:
-                self.stop()
-            else:
-                self.call("forget", keys)
+    def _renew_if_due(self) -> None:
+        if not self._dropped:
+            return
+        while self._dropped:
+            self._dropped_seconds += self._compile_seconds.pop(self._dropped.popleft(), 0)
+        if self._dropped_seconds > max(_RENEWAL_SECONDS, sum(self._compile_seconds.values())):
+            self.stop()
 
 
 WORKER = Worker()
-atexit.register(WORKER.stop)
+atexit.register(WORKER.stop_if_idle)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=WORKER.disown)
+    os.register_at_fork(
+        before=WORKER.starting.acquire,
+        after_in_parent=WORKER.starting.release,
+        after_in_child=WORKER.leave_to_parent,
+    )
 
 _keys = itertools.count()
 
@@ -195,7 +146,7 @@ class RemoteFunction:
             dict(zip(text.outputs, results, strict=True)),
         )
         self._sent: dict[int, weakref.ref[Array]] = {}
-        weakref.finalize(self, WORKER.discard, self._key)
+        weakref.finalize(self, WORKER.discard, self._key).atexit = False
         WORKER.load(self._key, *self._definition)
 
     def run(self, inputs: Sequence[Array], repeating: bool = False) -> list[Array]:
@@ -211,13 +162,15 @@ class RemoteFunction:
                 for position, array in enumerate(arrays)
                 if position not in self._sent or self._sent[position]() is not array
             }
-            self._sent.update({position: weakref.ref(a) for position, a in changed.items()})
-            return WORKER.call("run", self._key, changed)
+            self._sent = {}  # in case the call is interrupted
+            results = WORKER.call("run", self._key, changed)
+            self._sent = dict(enumerate(map(weakref.ref, arrays)))
+            return results
 
 
 def _timeout() -> float:
     text = os.environ.get(_TIMEOUT_VARIABLE) or _DEFAULT_TIMEOUT
     with contextlib.suppress(ValueError):
         if float(text) > 0:
-            return min(float(text), threading.TIMEOUT_MAX)
+            return float(text)
     raise DeviceError(f"{_TIMEOUT_VARIABLE} must be a positive number of seconds, not {text!r}")

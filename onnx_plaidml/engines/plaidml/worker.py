@@ -88,9 +88,8 @@ class Session:
                 ctypes.memmove(array.ctypes.data, view.raw(), array.nbytes)
         return [array for _, array in results]
 
-    def forget(self, keys: Sequence[int]) -> None:
-        for key in keys:
-            self._functions.pop(key, None)
+    def forget(self, key: int) -> None:
+        self._functions.pop(key, None)
 
     def save(
         self,
@@ -152,10 +151,13 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
+    # On Windows, loading a library hangs while another thread waits on standard input itself.
+    source = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     import numpy  # noqa: F401  (here, so that two threads never import it at once)
 
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
     session = None
     while True:
         method, arguments = requests.get()
@@ -165,9 +167,9 @@ def main() -> None:
             reply = None, getattr(session, method)(*arguments)
         except Exception as error:
             reply = f"{type(error).__name__}: {error}", None
-        del arguments
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
+        del arguments, reply
 
 
 if __name__ == "__main__":

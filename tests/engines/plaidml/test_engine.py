@@ -1,7 +1,5 @@
 """Results on PlaidML's devices."""
 
-import concurrent.futures
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -142,14 +140,7 @@ def test_changing_sizes_keep_a_bounded_number_of_functions(llvm_cpu, monkeypatch
     monkeypatch.setattr(executable, "_MAX_SIZE_SETS", 2)
     rep = backend.prepare(parse("g (float[N] x) => (float[N] y) { y = Neg (x) }"), CPU_ID)
     rep.run(random(2))
-    before = len(WORKER._process.loaded)
+    before = len(WORKER._compile_seconds)
     for size in (*range(3, 10), 3):
         assert_close(rep.run(random(size)), [-random(size)])
-    assert len(WORKER._process.loaded) <= before + 3
-
-
-def test_threads_share_a_model(llvm_cpu):
-    rep = backend.prepare(parse("g (float[50] x) => (float[50] y) { y = Neg (x) }"), CPU_ID)
-    inputs = [random(50, seed=seed) for seed in range(100)]
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        assert_close(list(pool.map(rep.run, inputs)), [[-x] for x in inputs])
+    assert len(WORKER._compile_seconds) <= before + 3

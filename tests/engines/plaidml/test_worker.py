@@ -1,28 +1,26 @@
-"""The worker's life, and finding PlaidML and its devices."""
+"""The worker's life: crashes, threads, forks, Ctrl-C, leaks and exit."""
 
+import concurrent.futures
 import gc
-import json
 import os
-import site
+import signal
 import subprocess
 import sys
 import textwrap
-import warnings
-from pathlib import Path
+import threading
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from onnx_plaidml import DeviceError, DeviceNotFoundError, FallbackWarning, backend, cli
-from onnx_plaidml.engines import opencl, plaidml
-from onnx_plaidml.engines.plaidml import connection, installation
+from onnx_plaidml import DeviceError, backend
+from onnx_plaidml.engines.plaidml import connection
 from onnx_plaidml.engines.plaidml.connection import CPU_ID, WORKER
-from onnx_plaidml.engines.protocol import Device, Unavailable
+from onnx_plaidml.engines.plaidml.process import Process
 from tests.support import assert_close, parse, random
 
 MODEL = parse("g (float[3] x) => (float[3] y) { y = Mul (x, w) }", w=random(3, seed=1))
 X = random(3)
+ENDLESS = "O[k : 3] = +(A[i - j] * B[k]), i < 4000000000, j < 4000000000"
 PRELUDE = """
 import os, sys, threading, time
 import numpy as np, onnx
@@ -38,40 +36,26 @@ def assert_works(rep):
     assert_close(rep.run(X), [X * random(3, seed=1)])
 
 
-def load_raw(statement):
+def raw(statement):
     vector = np.dtype(np.float32), (3,)
     code = f"function (A, B) -> (O) {{ {statement}; }}"
-    WORKER.call("load", -1, CPU_ID, code, {}, {"A": vector, "B": vector}, {"O": vector})
+    return -1, CPU_ID, code, {}, {"A": vector, "B": vector}, {"O": vector}
 
 
 def run_script(folder, body):
     """Run a script that has no `__main__` guard, and return what it prints."""
     script = folder / "script.py"
     script.write_text(PRELUDE + textwrap.dedent(body))
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-W", "error::ResourceWarning", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.split()
-
-
-@pytest.fixture
-def no_opencl(monkeypatch):
-    missing = Unavailable(Device("opencl", "opencl", "", "OpenCL"), "no driver is installed")
-    monkeypatch.setattr(opencl, "candidates", lambda: [missing])
-    monkeypatch.delenv("ONNX_PLAIDML_DEVICE", raising=False)
-
-
-@pytest.fixture
-def no_wheel(monkeypatch):
-    WORKER.stop()
-    plaidml._listing.cache_clear()
-    monkeypatch.setitem(sys.modules, "plaidml", None)
-    monkeypatch.setattr(installation.platform, "machine", lambda: "aarch64")
 
 
 def test_a_crash_is_an_error_and_the_next_call_works(llvm_cpu):
     rep = backend.prepare(MODEL, CPU_ID)
     with pytest.raises(DeviceError, match="process ended"):
-        load_raw("O = erf(A) + B")
+        WORKER.call("load", *raw("O = erf(A) + B"))
     assert_works(rep)
 
 
@@ -79,7 +63,7 @@ def test_a_hang_is_an_error_and_the_next_call_works(llvm_cpu, monkeypatch):
     rep = backend.prepare(MODEL, CPU_ID)
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match="no answer came"):
         patch.setenv("ONNX_PLAIDML_TIMEOUT", "0.5")
-        load_raw("O[k : 3] = +(A[i - j] * B[k]), i < 4000000000, j < 4000000000")
+        WORKER.call("load", *raw(ENDLESS))
     assert_works(rep)
 
 
@@ -90,26 +74,87 @@ def test_a_worker_that_was_killed_between_calls_is_replaced(llvm_cpu):
     assert_works(rep)
 
 
-def test_an_interrupted_call_leaves_no_stale_answer(llvm_cpu, monkeypatch):
-    def interrupt(reader):
-        raise KeyboardInterrupt
+def test_threads_get_the_same_bits_as_a_lone_run(llvm_cpu):
+    text = "g (float[T, 1, 3] x) => (y) { y = GRU <hidden_size = 2> (x, w, r) }"
+    recurrent = parse(text, w=random(1, 6, 3), r=random(1, 6, 2))
+    summing = parse("g (float[T, 1, 3] x) => (y) { y = ReduceSum (x) }")
+    reps = [backend.prepare(model, CPU_ID) for model in (recurrent, summing)]
+    jobs = [(rep, random(4, 1, 3, seed=seed)) for seed in range(30) for rep in reps]
 
-    rep = backend.prepare(MODEL, CPU_ID)
+    def bits(job):
+        return job[0].run(job[1])[0].tobytes()
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:  # which also race to compile
+        together = list(pool.map(bits, jobs))
+    WORKER.stop()
+    assert together == list(map(bits, jobs))
+    assert len(set(together)) == len(jobs)
+
+
+@pytest.mark.parametrize("method", ["load", "run"])
+def test_ctrl_c_ends_a_call_that_would_never_return(llvm_cpu, monkeypatch, method):
+    post = Process.post
+
+    def stall(process, name, *arguments):
+        if name == method:
+            post(process, "load", *raw(ENDLESS))
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        return post(process, name, *arguments)
+
+    rep = backend.prepare(parse("g (float[n] x) => (y) { y = Neg (x) }"), CPU_ID)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(connection.pickle, "load", interrupt)
+        patch.setattr(Process, "post", stall)
         rep.run(X + 1)
-    assert_works(rep)
+    assert_close(rep.run(X), [-X])
 
 
-def test_a_worker_is_renewed_after_many_compilations(llvm_cpu, monkeypatch):
-    monkeypatch.setattr(connection, "_LOADS_PER_PROCESS", 1)
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal to one process")
+def test_the_worker_outlives_the_terminals_ctrl_c(llvm_cpu):
     rep = backend.prepare(MODEL, CPU_ID)
     first = WORKER._process
-    for _ in range(3):
-        backend.prepare(MODEL, CPU_ID)
-        gc.collect()
+    first.child.send_signal(signal.SIGINT)
     assert_works(rep)
-    assert WORKER._process is not first
+    assert WORKER._process is first
+
+
+def test_a_dropped_model_is_freed_without_a_further_call(llvm_cpu):
+    rep = backend.prepare(MODEL, CPU_ID)
+    key = max(WORKER._compile_seconds)
+    WORKER.call("run", key, {})
+    del rep
+    gc.collect()
+    with pytest.raises(DeviceError, match="KeyError"):
+        WORKER.call("run", key, {})
+
+
+def test_a_worker_is_renewed_once_dropped_models_outweigh_the_others(new_worker, monkeypatch):
+    monkeypatch.setattr(connection, "_RENEWAL_SECONDS", 0)
+    rep = backend.prepare(MODEL, CPU_ID)
+    first = WORKER._process
+    for size in range(4, 200):
+        backend.prepare(parse(f"g (float[{size}] x) => (y) {{ y = Neg (x) }}"), CPU_ID)
+        gc.collect()
+        if WORKER._process is not first:
+            break
+    assert first.child.returncode is not None
+    assert_works(rep)
+
+
+@pytest.mark.slow
+def test_200_models_leak_nothing_here_or_in_the_worker(new_worker, monkeypatch):
+    psutil = pytest.importorskip("psutil")
+    monkeypatch.setattr(connection, "_RENEWAL_SECONDS", 1)
+    here, usage = psutil.Process(), []
+    for size in range(250_000, 250_200):
+        model = parse(f"g (float[{size}] x) => (y) {{ y = Mul (x, w) }}", w=random(size))
+        backend.run_model(model, random(size), CPU_ID)
+        gc.collect()
+        family = here.children()
+        files = here.num_handles() if sys.platform == "win32" else here.num_fds()
+        megabytes = [sum(p.memory_info().rss for p in group) / 1e6 for group in ([here], family)]
+        usage.append([*megabytes, files, len(family), threading.active_count()])
+    growth = np.max(usage[150:], axis=0) - np.max(usage[:50], axis=0)
+    assert (growth <= [10, 20, 0, 0, 0]).all(), growth
 
 
 @pytest.mark.parametrize("value", ["soon", "0", "nan"])
@@ -150,6 +195,27 @@ def test_a_fork_gets_a_worker_of_its_own(llvm_cpu, tmp_path):
     assert run_script(tmp_path, body) == ["-2.0", "False", "-2.0", "True"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_and_an_exit_amid_another_threads_runs(llvm_cpu, tmp_path):
+    body = """
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+        rep = backend.prepare(model, "llvm_cpu.0")
+        first, runs = WORKER._process, threading.Semaphore(0)
+        def serve():
+            while True:
+                assert rep.run(x)[0][1] == -2
+                runs.release()
+        threading.Thread(target=serve, daemon=True).start()
+        for child_runs in (False, False, False, True):
+            runs.acquire()
+            if not (child := os.fork()):
+                sys.exit(int(rep.run(2 * x)[0][1] != -4) if child_runs else 0)
+            print(os.waitpid(child, 0)[1], flush=True)
+        print(WORKER._process is first)
+    """
+    assert run_script(tmp_path, body) == ["0", "0", "0", "0", "True"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="passes a pipe by its number")
 def test_a_busy_worker_ends_with_a_parent_that_dies(llvm_cpu, tmp_path):
     # The worker inherits the script's standard output here, which ends only when both have ended.
@@ -165,82 +231,3 @@ def test_a_busy_worker_ends_with_a_parent_that_dies(llvm_cpu, tmp_path):
         print("finished", flush=True)
     """
     assert run_script(tmp_path, body) == ["busy"]
-
-
-def test_plaidml_is_told_where_its_files_are(llvm_cpu, monkeypatch):
-    monkeypatch.setenv("PLAIDML_DEFAULT_CONFIG", "mine.json")
-    environment = installation.environment()
-    assert environment["PLAIDML_DEFAULT_CONFIG"] == "mine.json"
-    for name in ("PLAIDML_NATIVE_PATH", "PLAIDML_EXPERIMENTAL_CONFIG"):
-        assert Path(environment[name]).is_file()
-
-
-def test_no_setup_is_needed_and_no_settings_are_written(new_worker, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("PLAIDML_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("PYTHONUSERBASE", site.getuserbase())
-    for name in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(name, str(tmp_path))
-    assert_works(backend.prepare(MODEL, "CPU", engine="plaidml"))
-    assert not list(tmp_path.glob(".plaidml*"))
-
-
-@pytest.mark.parametrize("how", ["nothing", "variable", "file"])
-def test_the_device_chosen_for_plaidml_is_the_default(
-    oclgrind_environment, new_worker, monkeypatch, tmp_path, how
-):
-    settings = {"PLAIDML_DEVICE_IDS": [CPU_ID], "PLAIDML_EXPERIMENTAL": False}
-    (tmp_path / "settings").write_text(json.dumps(settings if how == "file" else {}))
-    variables = {**oclgrind_environment, "PLAIDML_SETTINGS": str(tmp_path / "settings")}
-    variables["PLAIDML_DEVICE_IDS"] = CPU_ID
-    environment = installation.environment() | variables
-    if how != "variable":
-        del environment["PLAIDML_DEVICE_IDS"]
-    monkeypatch.setattr(installation, "environment", lambda: environment)
-    kinds = [candidate.device.kind for candidate in plaidml.candidates()]
-    assert kinds == (["GPU", "CPU"] if how == "nothing" else ["CPU", "GPU"])
-
-
-def test_a_chosen_device_that_is_missing_is_a_warning(new_worker, monkeypatch):
-    monkeypatch.setenv("PLAIDML_DEVICE_IDS", "metal_gone.0")
-    with pytest.warns(FallbackWarning, match=r"metal_gone\.0"):
-        assert_works(backend.prepare(MODEL, engine="plaidml"))
-
-
-def test_ids_are_strict_and_name_the_engine(llvm_cpu):
-    with warnings.catch_warnings(action="error"):
-        assert backend.prepare(MODEL, CPU_ID).engine == "plaidml"
-    assert backend.supports_device(CPU_ID)
-    assert not backend.supports_device("opencl_absent_card.0")
-    with pytest.raises(DeviceNotFoundError, match=r"metal_absent\.0(?s:.*)llvm_cpu\.0"):
-        backend.prepare(MODEL, "metal_absent.0")
-
-
-def test_the_devices_command_lists_plaidml(llvm_cpu):
-    usable = CliRunner().invoke(cli.main, ["devices"]).output.partition("Skipped:")[0]
-    assert CPU_ID in usable
-
-
-def test_without_opencl_the_default_is_plaidml(llvm_cpu, no_opencl):
-    with pytest.warns(FallbackWarning, match="pocl-opencl-icd"):
-        rep = backend.prepare(MODEL)
-    assert rep.engine == "plaidml"
-    assert_works(rep)
-
-
-def test_without_opencl_and_plaidml_the_default_is_numpy(no_opencl, no_wheel):
-    with pytest.warns(FallbackWarning, match="pocl-opencl-icd"):
-        rep = backend.prepare(MODEL)
-    assert rep.engine == "numpy"
-    assert_works(rep)
-
-
-def test_without_a_wheel_asking_for_plaidml_says_why(no_wheel, tmp_path):
-    for options in ({"engine": "plaidml"}, {"device": CPU_ID}):
-        with pytest.raises(DeviceNotFoundError, match=r"only for x86-64.*aarch64"):
-            backend.prepare(MODEL, **options)
-    rep = backend.prepare(MODEL, engine="numpy")
-    assert "function" in rep.tile()
-    with pytest.raises(DeviceNotFoundError, match="only for x86-64"):
-        rep.save(tmp_path / "model.tile")
-    assert not list(tmp_path.iterdir())

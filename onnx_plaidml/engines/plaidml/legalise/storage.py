@@ -61,13 +61,13 @@ def _converted(tensor: t.Tensor, operands: list[t.Tensor]) -> t.Tensor:
             return _bitcast(operands[0], tensor.arguments[0].dtype, tensor.dtype)
         case t.Scan():
             tensor = dataclasses.replace(tensor, body=in_storage_types(tensor.body))
-            return with_constants_inside(
+            return _with_constants_inside(
                 dataclasses.replace(tensor.with_operands(operands), dtype=dtype)
             )
     return dataclasses.replace(tensor.with_operands(operands), dtype=dtype)
 
 
-def with_constants_inside(scan: t.Scan) -> t.Scan:
+def _with_constants_inside(scan: t.Scan) -> t.Scan:
     """Weights are laid out and sent once only where the body sees that they are constant."""
     pairs = list(zip(scan.body.inputs[2:], scan.captured, strict=True))
     known: dict[t.Tensor, t.Tensor] = {p: x for p, x in pairs if isinstance(x, t.Constant)}
