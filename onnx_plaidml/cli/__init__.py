@@ -2,12 +2,11 @@
 
 import importlib
 import logging
-from typing import Any
 
 import click
 
 import onnx_plaidml
-from onnx_plaidml.cli.reporting import plain_messages
+from onnx_plaidml.cli.failures import LogFormatter, PlainCommand
 
 # Each command is the module of its name, imported only when it is called.
 _SECTIONS = {
@@ -39,7 +38,7 @@ _SECTIONS = {
 }
 
 
-class _Commands(click.Group):
+class _Commands(PlainCommand, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in _SECTIONS.values() for name in section]
 
@@ -55,10 +54,6 @@ class _Commands(click.Group):
             with formatter.indentation():
                 formatter.write_dl([(name.ljust(width), text) for name, text in section.items()])
 
-    def invoke(self, ctx: click.Context) -> Any:
-        with plain_messages():
-            return super().invoke(ctx)
-
 
 @click.group(
     cls=_Commands,
@@ -70,5 +65,7 @@ class _Commands(click.Group):
 def main(verbose: int) -> None:
     """Run ONNX models on any OpenCL GPU or CPU."""
     if verbose:
-        logging.basicConfig(format="%(levelname)s: %(message)s")
+        handler = logging.StreamHandler()
+        handler.setFormatter(LogFormatter())
+        logging.basicConfig(handlers=[handler])
         logging.getLogger("onnx_plaidml").setLevel(logging.INFO if verbose == 1 else logging.DEBUG)

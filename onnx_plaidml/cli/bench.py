@@ -10,12 +10,7 @@ import click
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.feeding import feeds_for, shapes_of
-from onnx_plaidml.cli.reporting import (
-    say,
-    say_json,
-    say_table,
-    scaled,
-)
+from onnx_plaidml.cli.reporting import say, say_json, say_table, scaled
 from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.runners import OnnxRuntime, onnxruntime_module, prepared
 from onnx_plaidml.toolbox.timing import peak_memory, run_times, seconds_of
@@ -46,8 +41,7 @@ def bench(
     inputs: Sequence[str],
     random: bool,
     shapes: Mapping[str, Sequence[int]],
-    device: str | None,
-    engine: str | None,
+    request: Request,
     runs: int | None,
     warmup: int,
     beside: bool,
@@ -70,7 +64,7 @@ def bench(
         onnxruntime_module()
     feeds = feeds_for(graph, inputs, True, shapes, as_json)
     start = time.perf_counter()
-    rep, runtime = prepared(graph, Request(device, engine))
+    rep, runtime = prepared(graph, request)
     prepare, compiled = time.perf_counter() - start, runtime.compiling_seconds
     first = seconds_of(rep.run, feeds)
     late = runtime.compiling_seconds - compiled

@@ -12,19 +12,15 @@ from onnx_plaidml.backend.pinning import pinned
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.random_inputs import implied_shapes
-from onnx_plaidml.cli.reporting import (
-    counted,
-    say,
-    say_json,
-    say_table,
-)
+from onnx_plaidml.cli.reporting import counted, say, say_json, say_table
 from onnx_plaidml.engines.protocol import Engine
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.survey import Survey, survey
 from onnx_plaidml.tile import Constant
-from onnx_plaidml.toolbox.files import ModelFile, format_of
+from onnx_plaidml.toolbox.files import ModelFile
+from onnx_plaidml.toolbox.formats import format_of
 
 
 @click.command()

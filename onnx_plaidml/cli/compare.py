@@ -11,11 +11,7 @@ import click
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.feeding import feeds_for
-from onnx_plaidml.cli.reporting import (
-    say,
-    say_json,
-    say_table,
-)
+from onnx_plaidml.cli.reporting import say, say_json, say_table
 from onnx_plaidml.engines.choice import ENGINES, candidates
 from onnx_plaidml.toolbox import protos
 from onnx_plaidml.toolbox.differences import default_tolerance, difference
@@ -51,8 +47,7 @@ def compare(
     inputs: Sequence[str],
     random: bool,
     shapes: Mapping[str, Sequence[int]],
-    device: str | None,
-    engine: str | None,
+    request: Request,
     against: str,
     tolerance: float | None,
     every_node: bool,
@@ -68,7 +63,7 @@ def compare(
       onnx-plaidml compare model.onnx -i picture.npy --device GPU --against CPU
       onnx-plaidml compare model.onnx --against numpy --all --tolerance 1e-5
     """
-    file, request = ModelFile.open(model), Request(device, engine)
+    file = ModelFile.open(model)
     oracle = OnnxRuntime(file) if against == "onnxruntime" else None
     tolerance = default_tolerance(file.graph) if tolerance is None else tolerance
     rep, _ = prepared(file.graph, request)
@@ -77,7 +72,7 @@ def compare(
     if oracle:
         theirs = functools.partial(oracle.fetch, feeds)
     else:
-        other, _ = prepared(file.graph, _reference(against))
+        other, _ = prepared(file.graph, _reference(against, request))
         theirs, against = fetcher(other, feeds), other.device
     ours, names = fetcher(rep, feeds), list(dict.fromkeys(info.name for info in rep.outputs))
     results, expected = ours(names), theirs(names)
@@ -107,12 +102,12 @@ def compare(
         raise SystemExit(1)
 
 
-def _reference(name: str) -> Request:
+def _reference(name: str, ours: Request) -> Request:
     """An engine's name must not be combined with the device in the environment."""
     if name not in ENGINES:
-        return Request(name)
+        return dataclasses.replace(ours, device=name, engine=None)
     usable = (c.device.id for c in candidates(name) if not c.problem())
-    return Request(next(usable, None), name)
+    return dataclasses.replace(ours, device=next(usable, None), engine=name)
 
 
 def _report(found: Divergence) -> dict[str, Any]:

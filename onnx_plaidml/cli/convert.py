@@ -8,13 +8,11 @@ import click
 import onnx_plaidml
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.reporting import (
-    plain_messages,
-    say,
-    say_written,
-)
+from onnx_plaidml.cli.failures import PlainCommand
+from onnx_plaidml.cli.reporting import say, say_written
 from onnx_plaidml.tile.text import identifiers
-from onnx_plaidml.toolbox.files import FORMATS, ModelFile
+from onnx_plaidml.toolbox.files import ModelFile
+from onnx_plaidml.toolbox.formats import FORMATS
 from onnx_plaidml.toolbox.runners import prepared
 from onnx_plaidml.toolbox.shapes import annotate, inferred
 
@@ -45,7 +43,7 @@ def convert(model: Path, output: Path, shapes: Mapping[str, Sequence[int]]) -> N
     say_written(file.write(file.proto, output), {}, False)
 
 
-@click.command()
+@click.command(cls=PlainCommand)
 @options.model
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
 @options.shapes
@@ -58,8 +56,7 @@ def convert_to_tile(model: Path, out: Path, shapes: Mapping[str, Sequence[int]])
       convert-onnx-to-tile model.onnx model.tile
       convert-onnx-to-tile model.onnx model.tile --shape input=1,3,224,224
     """
-    with plain_messages():
-        _write_tile(model, out, shapes)
+    _write_tile(model, out, shapes)
 
 
 def _write_tile(model: Path, out: Path, shapes: Mapping[str, Sequence[int]]) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import click
 
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.reporting import printable, say_json
+from onnx_plaidml.cli.reporting import say, say_json
 from onnx_plaidml.engines import choice
 
 
@@ -25,11 +25,11 @@ def devices(as_json: bool) -> None:
         return
     usable = [device for device, problem in verdicts if not problem]
     width = max(len(device.id) for device, _ in verdicts)
-    click.echo("Usable, best first:")
+    say("Usable, best first:")
     for device in usable:
-        click.echo(printable(f"  {device.id:{width}}  {device.kind}  {device.description}"))
+        say(f"  {device.id:{width}}  {device.kind}  {device.description}")
     if len(usable) < len(verdicts):
-        click.echo("Skipped:")
+        say("Skipped:")
     for device, problem in verdicts:
         if problem:
-            click.echo(printable(f"  {device.id:{width}}  {problem}"))
+            say(f"  {device.id:{width}}  {problem}")

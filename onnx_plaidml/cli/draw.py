@@ -9,12 +9,10 @@ import click
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.feeding import feeds_for, shapes_of
-from onnx_plaidml.cli.reporting import (
-    printable,
-    say_written,
-)
+from onnx_plaidml.cli.reporting import printable, say_written
+from onnx_plaidml.drafts import replacing
 from onnx_plaidml.toolbox.drawing import Drawing, graphviz, rendered
-from onnx_plaidml.toolbox.files import ModelFile, replacing
+from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.kernels import Kernel, profiled
 from onnx_plaidml.toolbox.shapes import types
 
@@ -38,8 +36,7 @@ def draw(
     inputs: Sequence[str],
     random: bool,
     shapes: Mapping[str, Sequence[int]],
-    device: str | None,
-    engine: str | None,
+    request: Request,
     output: Path,
     grouped: bool,
     coloured: bool,
@@ -68,7 +65,7 @@ def draw(
         fed = shapes_of(feeds).items()
         shapes = {k: s for k, s in fed if s is not None and k not in file.graph.initializers}
         if grouped or coloured:
-            kernels = profiled(file.graph, Request(device, engine), feeds, _RUNS).kernels
+            kernels = profiled(file.graph, request, feeds, _RUNS).kernels
     dot = Drawing(file.graph, types(file, shapes), printable).dot(kernels, coloured)
     with replacing(output) as draft:
         draft.write_bytes(dot.encode() if form in _TEXT else rendered(dot, form))

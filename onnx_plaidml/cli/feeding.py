@@ -7,11 +7,11 @@ import click
 
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.cli.random_inputs import random_inputs
-from onnx_plaidml.cli.reporting import printable
+from onnx_plaidml.cli.reporting import say
 from onnx_plaidml.cli.tensor_files import read_inputs
+from onnx_plaidml.cli.values import type_of
 from onnx_plaidml.errors import InputError
-from onnx_plaidml.graph import Graph, ValueInfo
-from onnx_plaidml.toolbox.shapes import type_text
+from onnx_plaidml.graph import Graph
 
 
 def feeds_for(
@@ -23,21 +23,17 @@ def feeds_for(
 ) -> dict[str, Any]:
     if shapes and not random:
         raise click.UsageError("--shape sets the shapes of random inputs, so it needs --random")
-    feeder = Feeder(graph)
+    feeder = Feeder(graph, check_dimensions=False)  # the run checks those, if it is to
     feeds = read_inputs(files, feeder.required)
     if random:
         made_up = random_inputs(feeder.required, feeds, shapes)
         feeds |= made_up
         for name, array in () if quiet else made_up.items():
-            click.echo(printable(f"Random input {name}: {type_of(array)}"))
+            say(f"Random input {name}: {type_of(array)}")
     for info in feeder.required:
         if info.name not in feeds and not info.containers:
             raise InputError(f"input {info.name!r} is missing; use -i NAME=FILE or --random")
     return feeder.feeds(feeds)
-
-
-def type_of(array: Any) -> str:
-    return type_text(ValueInfo("", array.dtype, array.shape))
 
 
 def shapes_of(feeds: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,13 +13,7 @@ from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import inspect_code, inspect_parts, options
 from onnx_plaidml.cli.feeding import feeds_for
 from onnx_plaidml.cli.random_inputs import trial_shapes
-from onnx_plaidml.cli.reporting import (
-    counted,
-    say,
-    say_json,
-    say_table,
-    scaled,
-)
+from onnx_plaidml.cli.reporting import counted, say, say_json, say_table, scaled
 from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.survey import survey
@@ -52,8 +46,7 @@ def inspect(
     inputs: Sequence[str],
     random: bool,
     shapes: Mapping[str, Sequence[int]],
-    device: str | None,
-    engine: str | None,
+    request: Request,
     all_nodes: bool,
     all_tensors: bool,
     nodes: Sequence[str],
@@ -73,7 +66,7 @@ def inspect(
       onnx-plaidml inspect model.onnx --tensor relu_out -i picture.npy
       onnx-plaidml inspect model.onnx --opencl > kernels.cl
     """
-    file, request = ModelFile.open(model), Request(device, engine)
+    file = ModelFile.open(model)
     sections: list[tuple[str, Any, Any]] = []
     if all_nodes or all_tensors or nodes or tensors:
         parts = inspect_parts.Parts(file, shapes)

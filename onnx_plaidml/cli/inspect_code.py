@@ -7,11 +7,7 @@ from typing import Any
 
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli.feeding import feeds_for
-from onnx_plaidml.cli.reporting import (
-    counted,
-    say,
-    say_table,
-)
+from onnx_plaidml.cli.reporting import counted, say, say_table
 from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.errors import UnsupportedError
 from onnx_plaidml.graph import Graph

@@ -8,11 +8,7 @@ import onnx
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.backend.rep import no_such
-from onnx_plaidml.cli.reporting import (
-    counted,
-    say,
-    say_table,
-)
+from onnx_plaidml.cli.reporting import counted, say, say_table
 from onnx_plaidml.cli.values import statistics
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ValueInfo

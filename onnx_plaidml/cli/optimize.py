@@ -6,9 +6,7 @@ from pathlib import Path
 import click
 
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.reporting import (
-    say_written,
-)
+from onnx_plaidml.cli.reporting import say_written
 from onnx_plaidml.toolbox import folding, protos
 from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.shapes import annotate, inferred

@@ -12,8 +12,9 @@ from plaidbench import core
 
 from onnx_plaidml import backend, zoo
 from onnx_plaidml.cli import options
+from onnx_plaidml.cli.failures import plain_messages
 from onnx_plaidml.cli.random_inputs import random_inputs
-from onnx_plaidml.cli.reporting import plain_messages
+from onnx_plaidml.cli.tensor_files import read_data_set
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines import choice
 from onnx_plaidml.errors import InputError, ModelError
@@ -33,7 +34,9 @@ class _Network(core.Model):
             raise InputError(f"the built-in {name} takes only a batch size of 1")
 
     def compile(self) -> None:
-        self._rep = backend.prepare(self._model, self._device, engine=self._engine)
+        self._rep = backend.prepare(
+            self._model, self._device, engine=self._engine, check_dimensions=False
+        )
         self._feeds = self._stored_inputs() or random_inputs(self._rep.inputs, {}, {})
         sizes = {array.shape[0] if array.ndim else 1 for array in self._feeds.values()}
         if self._params.batch_size != 1 and sizes == {1}:
@@ -64,14 +67,8 @@ class _Network(core.Model):
         if not isinstance(self._model, Path):
             return {}
         folder = self._model.with_name("test_data_set_0")
-        files = [folder / f"input_{n}.pb" for n in range(len(self._rep.inputs))]
-        if not all(file.is_file() for file in files):
-            return {}
-        tensors = [onnx.load_tensor(os.fspath(file)) for file in files]
-        names = [info.name for info in self._rep.inputs]
-        if {tensor.name for tensor in tensors} == set(names):
-            names = [tensor.name for tensor in tensors]
-        return dict(zip(names, map(onnx.numpy_helper.to_array, tensors), strict=True))
+        stored = read_data_set(folder, "input", self._rep.inputs)
+        return stored if len(stored) == len(self._rep.inputs) else {}
 
 
 class _Frontend(core.Frontend):

@@ -10,14 +10,10 @@ import click
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.feeding import feeds_for
-from onnx_plaidml.cli.reporting import (
-    counted,
-    printable,
-    say,
-    say_json,
-    say_table,
-)
-from onnx_plaidml.toolbox.files import ModelFile, replacing
+from onnx_plaidml.cli.reporting import counted, printable, say, say_json, say_table
+from onnx_plaidml.cli.tensor_files import input_paths
+from onnx_plaidml.drafts import replacing
+from onnx_plaidml.toolbox.files import ModelFile, protect
 from onnx_plaidml.toolbox.kernels import Kernel, Profile, profiled
 
 _MOST_NODES = 3
@@ -53,8 +49,7 @@ def profile(
     inputs: Sequence[str],
     random: bool,
     shapes: Mapping[str, Sequence[int]],
-    device: str | None,
-    engine: str | None,
+    request: Request,
     runs: int,
     top: int,
     trace: Path | None,
@@ -70,8 +65,9 @@ def profile(
     file = ModelFile.open(model)
     if trace:
         file.protect(trace)
+        protect(trace, input_paths(inputs, file.graph.inputs), "an input")
     feeds = feeds_for(file.graph, inputs, True, shapes, as_json)
-    found = profiled(file.graph, Request(device, engine), feeds, runs)
+    found = profiled(file.graph, request, feeds, runs)
     if as_json:
         kernels = list(map(_entry, found.kernels))
         say_json({"device": found.device, "run_ms": found.seconds * 1e3, "kernels": kernels})
@@ -79,7 +75,7 @@ def profile(
         _show(found, top or len(found.kernels))
     if trace:
         with replacing(trace) as draft:
-            draft.write_text(json.dumps(found.trace()))
+            draft.write_text(json.dumps(found.trace()), "ascii")
         click.echo(printable(f"Wrote {trace}; open it at ui.perfetto.dev"), err=as_json)
 
 

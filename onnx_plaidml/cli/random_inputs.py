@@ -8,7 +8,9 @@ import numpy as np
 from onnx_plaidml.dtypes import BOOL, STRING, Array
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.limits import require_room
 
+_BLOCK = 2**20
 _OPEN_BATCH = 1
 _OPEN_SIZE = 64  # survives the halvings of common vision networks
 
@@ -27,7 +29,10 @@ def random_inputs(
             continue
         if info.name not in known and not info.containers:
             raise InputError(f"the model gives no shape for input {info.name!r}; use --shape")
-        values[info.name] = _values(info, known.get(info.name, ()), generator)
+        try:
+            values[info.name] = _values(info, known.get(info.name, ()), generator)
+        except ValueError as error:  # ours, and NumPy's for a shape that it cannot hold
+            raise InputError(f"input {info.name!r} has no random form: {error}") from error
     return values
 
 
@@ -43,7 +48,7 @@ def trial_shapes(
         if isinstance(size, str) and size not in named
     ]
     for axis, size in open_sizes:
-        named.setdefault(size, _OPEN_SIZE if axis else _OPEN_BATCH)
+        named.setdefault(size, _open_size(axis))
     # A decoder's mask covers the cached tokens and the new ones.
     totals = [name for name in named if "total" in name or ("past" in name and "+" in name)]
     cached = [name for name in named if "past" in name and name not in totals]
@@ -52,16 +57,7 @@ def trial_shapes(
         if any(name == size for _, size in open_sizes):
             named[name] = named[cached[0]] + (named[fresh[0]] if fresh else 1)
     picked = {
-        info.name: tuple(
-            size
-            if isinstance(size, int)
-            else named[size]
-            if size
-            else _OPEN_SIZE
-            if axis
-            else _OPEN_BATCH
-            for axis, size in enumerate(info.shape)
-        )
+        info.name: tuple(_size(axis, size, named) for axis, size in enumerate(info.shape))
         for info in inputs
         if info.shape is not None and not info.containers
     }
@@ -71,6 +67,16 @@ def trial_shapes(
 def implied_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
     """The shapes and the named dimensions that they fix, in the form that `pinned` takes."""
     return {**_named_sizes(graph.inputs, shapes), **shapes}
+
+
+def _size(axis: int, declared: int | str | None, named: Mapping[str, int]) -> int:
+    if declared is None:
+        return _open_size(axis)
+    return named[declared] if isinstance(declared, str) else declared
+
+
+def _open_size(axis: int) -> int:
+    return _OPEN_SIZE if axis else _OPEN_BATCH
 
 
 def _names(inputs: Sequence[ValueInfo]) -> list[str]:
@@ -92,8 +98,14 @@ def _named_sizes(
 
 def _values(info: ValueInfo, shape: Sequence[int], generator: np.random.Generator) -> Array:
     if info.containers or info.dtype is None or info.dtype == STRING:
-        raise InputError(f"input {info.name!r} is not a tensor of numbers; give it with -i")
-    if info.dtype == BOOL or "int" in info.dtype.name:
-        # Integers are usually indexes or masks, and 0 and 1 are valid as both.
-        return np.asarray(generator.integers(0, 2, shape)).astype(info.dtype)
-    return np.asarray(generator.random(shape)).astype(info.dtype)
+        raise ValueError("it is not a tensor of numbers; give it with -i")
+    require_room(shape, info.dtype)
+    # Integers are usually indexes or masks, and 0 and 1 are valid as both.
+    is_whole = info.dtype == BOOL or "int" in info.dtype.name
+    array = np.empty(shape, info.dtype)
+    for start in range(0, array.size, _BLOCK):  # since the generator's own types are wider
+        block = array.reshape(-1)[start : start + _BLOCK]
+        block[:] = (
+            generator.integers(0, 2, block.size) if is_whole else generator.random(block.size)
+        )
+    return array

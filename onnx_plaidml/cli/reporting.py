@@ -1,16 +1,14 @@
-"""Errors, warnings and a model's own text, as a terminal should show them."""
+"""Print reports, in which a model's own text stays text."""
 
-import contextlib
 import json
 import math
-import warnings
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from onnx_plaidml.errors import Error
+_WIDEST_COLUMN = 100  # a longer cell sticks out, instead of widening every row
 
 
 def printable(text: str) -> str:
@@ -18,25 +16,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def _lines(message: object) -> str:
-    return "\n".join(map(printable, str(message).split("\n")))
-
-
-@contextlib.contextmanager
-def plain_messages() -> Iterator[None]:
-    """Show our errors and all warnings without tracebacks or source lines."""
-
-    def show(message: object, *_: Any, **__: Any) -> None:
-        click.echo(f"Warning: {_lines(message)}", err=True)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        try:
-            yield
-        except BrokenPipeError:
-            raise
-        except (Error, OSError) as error:
-            raise click.ClickException(_lines(error)) from error
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]}...{text[-(length // 2) :]}"
 
 
 def say(*lines: str) -> None:
@@ -47,7 +28,7 @@ def say(*lines: str) -> None:
 def say_table(rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
     """Indented columns. Those numbered in `right` are aligned to the right."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (
             c.rjust(widths[n]) if n in right else c.ljust(widths[n]) for n, c in enumerate(row)

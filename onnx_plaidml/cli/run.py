@@ -8,11 +8,9 @@ import click
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.feeding import feeds_for, shapes_of
-from onnx_plaidml.cli.reporting import (
-    say,
-    say_json,
-)
-from onnx_plaidml.cli.tensor_files import write_outputs
+from onnx_plaidml.cli.reporting import say, say_json
+from onnx_plaidml.cli.results import write_outputs
+from onnx_plaidml.cli.tensor_files import input_paths
 from onnx_plaidml.cli.values import statistics, summary
 from onnx_plaidml.ops import check_supported
 from onnx_plaidml.toolbox.files import ModelFile
@@ -36,8 +34,7 @@ def run(
     inputs: Sequence[str],
     random: bool,
     shapes: Mapping[str, Sequence[int]],
-    device: str | None,
-    engine: str | None,
+    request: Request,
     folder: Path | None,
     as_json: bool,
 ) -> None:
@@ -48,12 +45,14 @@ def run(
       onnx-plaidml run model.onnx --random
       onnx-plaidml run model.onnx -i input=picture.npy --device GPU -o results
     """
-    graph = ModelFile.open(model).graph
+    file = ModelFile.open(model)
+    graph, sources = file.graph, [*file.paths, *input_paths(inputs, file.graph.inputs)]
+    del file  # and with it a copy of the weights
     check_supported(graph)
     feeds = feeds_for(graph, inputs, random, shapes, as_json)
-    rep, _ = prepared(graph, Request(device, engine))
+    rep, _ = prepared(graph, request)
     results = dict(zip((info.name for info in rep.outputs), rep.run(feeds), strict=True))
-    paths = write_outputs(folder, results) if folder else {}
+    paths = write_outputs(folder, results, sources) if folder else {}
     if as_json:
         outputs = [
             {"name": name, "shape": shape, **statistics(results[name]), "file": paths.get(name)}

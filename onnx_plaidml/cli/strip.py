@@ -5,10 +5,7 @@ from pathlib import Path
 import click
 
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.reporting import (
-    counted,
-    say_written,
-)
+from onnx_plaidml.cli.reporting import counted, say_written
 from onnx_plaidml.toolbox import stripping
 from onnx_plaidml.toolbox.files import ModelFile
 

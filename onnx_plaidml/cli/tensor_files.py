@@ -1,22 +1,21 @@
-"""Read inputs from .npy, .npz and .pb files, and write results."""
+"""Read inputs from .npy, .npz and .pb files, and ONNX test-data sets."""
 
+import contextlib
+import os
 import re
-import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
-from onnx_plaidml.dtypes import STRING, Array
+from onnx_plaidml.cli.reporting import counted
+from onnx_plaidml.dtypes import Array
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.graph.scopes import text
 from onnx_plaidml.graph.tensors import TensorReader
-
-_LONGEST_STEM = 100
-_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def read_inputs(arguments: Iterable[str], inputs: Sequence[ValueInfo]) -> dict[str, Array]:
@@ -40,83 +39,88 @@ def read_inputs(arguments: Iterable[str], inputs: Sequence[ValueInfo]) -> dict[s
     return feeds
 
 
+def input_paths(arguments: Iterable[str], inputs: Sequence[ValueInfo]) -> list[Path]:
+    return [_split(argument, [info.name for info in inputs])[1] for argument in arguments]
+
+
 def _split(argument: str, names: Sequence[str]) -> tuple[str | None, Path]:
     # Names and paths may both hold "=".
     for name in sorted(names, key=len, reverse=True):
         if argument.startswith(f"{name}="):
-            return name, Path(argument[len(name) + 1 :]).expanduser()
+            return name, _expanded(argument[len(name) + 1 :])
     if "=" not in argument or Path(argument).exists():
         return None, Path(argument)
     name, _, path = argument.partition("=")
-    return name, Path(path).expanduser()
+    return name, _expanded(path)
+
+
+def _expanded(path: str) -> Path:
+    """A shell leaves the ~ in NAME=~/FILE."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises for an unknown user)
 
 
 def _read(path: Path) -> dict[str, Array]:
     """The arrays in a file by their stored names; "" if one has none."""
-    try:
+    with _reading(path):
         if path.suffix.lower() == ".pb":
             tensor = onnx.TensorProto.FromString(path.read_bytes())
             if not tensor.data_type:
                 raise ValueError("it holds no ONNX tensor")
-            return {tensor.name: TensorReader(path.parent).dense(tensor)}
+            return {text(tensor.name): TensorReader(path.parent).dense(tensor)}
         with path.open("rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
                 raise ValueError("it is not a .npy, .npz or .pb file")
             file.seek(0)
             loaded = np.load(file, allow_pickle=False)
-            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise InputError(f"cannot read {str(path)!r}: {error.strerror or error}") from error
-    except (ValueError, EOFError, DecodeError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read {str(path)!r}: {error}") from error
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+            raise ValueError("it is a ZIP archive, but not one of NumPy arrays")
+        return arrays
 
 
-def read_message(path: Path, containers: Sequence[str]) -> tuple[str, Any]:
-    """The name and value in a .pb file of a test-data set: a tensor, a sequence or an optional."""
+def numbered(folder: Path, pattern: str) -> list[Path]:
+    return sorted(folder.glob(pattern), key=lambda p: list(map(int, re.findall(r"\d+", p.name))))
+
+
+def read_data_set(folder: Path, role: str, infos: Sequence[ValueInfo]) -> dict[str, Any]:
+    """The values in ROLE_N.pb, by their own names if those are the model's, or else by N."""
+    stored = []
+    for path in numbered(folder, f"{role}_[0-9]*.pb"):
+        number = int(re.findall(r"\d+", path.name)[0])
+        if number >= len(infos):
+            raise InputError(
+                f"{str(path)!r} is one too many; the model has {counted(len(infos), role)}"
+            )
+        stored.append((infos[number].name, *_read_message(path, infos[number].containers)))
+    names = {name for _, name, _ in stored}
+    by_name = len(names) == len(stored) and names <= {info.name for info in infos}
+    return {name if by_name else declared: value for declared, name, value in stored}
+
+
+def _read_message(path: Path, containers: Sequence[str]) -> tuple[str, Any]:
     if not containers:
         return next(iter(_read(path).items()))
+    kind = onnx.SequenceProto if containers[0] == "sequence" else onnx.OptionalProto
+    with _reading(path):
+        message = kind.FromString(path.read_bytes())
+        return message.name, _unpacked(message, TensorReader(path.parent))
+
+
+def _unpacked(message: Any, reader: TensorReader) -> Any:
+    """onnx's own helpers would look for external data in the current folder."""
+    if isinstance(message, onnx.TensorProto):
+        return reader.dense(message)
+    if isinstance(message, onnx.SequenceProto):
+        items = (*message.tensor_values, *message.sequence_values, *message.optional_values)
+        return [_unpacked(item, reader) for item in items]
+    fields = filter(message.HasField, ("tensor_value", "sequence_value", "optional_value"))
+    return next((_unpacked(getattr(message, field), reader) for field in fields), None)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if containers[0] == "sequence":
-            sequence = onnx.SequenceProto.FromString(path.read_bytes())
-            return sequence.name, onnx.numpy_helper.to_list(sequence)
-        optional = onnx.OptionalProto.FromString(path.read_bytes())
-        return optional.name, onnx.numpy_helper.to_optional(optional)
-    except (ValueError, TypeError, DecodeError) as error:
-        raise InputError(f"cannot read {str(path)!r}: {error}") from error
-
-
-def write_outputs(folder: Path, results: Mapping[str, Any]) -> dict[str, Path]:
-    """Write each result as NAME.npy, or as .npz if it is a sequence. Returns where each went."""
-    folder.mkdir(parents=True, exist_ok=True)
-    paths: dict[str, Path] = {}
-    taken: set[str] = set()
-    for name, value in results.items():
-        stem = _file_stem(name, taken)
-        if isinstance(value, list):
-            paths[name] = folder / f"{stem}.npz"
-            np.savez(paths[name], *map(_storable, value))
-        elif value is not None:
-            paths[name] = folder / f"{stem}.npy"
-            np.save(paths[name], _storable(value))
-    return paths
-
-
-def _file_stem(name: str, taken: set[str]) -> str:
-    base = re.sub(r"[^\w.-]", "_", name).encode()[:_LONGEST_STEM].decode(errors="ignore")
-    if not base or base[0] in ".-" or _RESERVED_ON_WINDOWS.fullmatch(base):
-        base = f"_{base}"
-    stem, copies = base, 1
-    while stem.casefold() in taken:
-        copies += 1
-        stem = f"{base}_{copies}"
-    taken.add(stem.casefold())
-    return stem
-
-
-def _storable(array: Array) -> Array:
-    """The same values in a type that the .npy format can name."""
-    if array.dtype == STRING:
-        return array.astype(str)
-    if array.dtype.isbuiltin == 1:
-        return array
-    return array.astype(np.float32 if "float" in array.dtype.name else np.int8)
+        yield
+    except Exception as error:  # NumPy passes on those of zipfile, zlib, tokenize and ast
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {str(path)!r}: {reason}") from error

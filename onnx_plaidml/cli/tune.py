@@ -10,11 +10,11 @@ import click
 from onnx_plaidml import backend
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.random_inputs import random_inputs
-from onnx_plaidml.cli.reporting import say_json
+from onnx_plaidml.cli.reporting import say, say_json
 from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.engines.protocol import Tuned
-
-_INTERRUPTED = 130
+from onnx_plaidml.errors import UnsupportedError
+from onnx_plaidml.toolbox.formats import format_of, read_text_model
 
 
 @click.command()
@@ -53,14 +53,22 @@ def tune(
       onnx-plaidml tune model.onnx --shape input=16,3,224,224 --device GPU
     """
     try:
-        rep = backend.prepare(model, device, progress=True, precision=precision, tune=budget)
+        rep = backend.prepare(
+            model if format_of(model) == "protobuf" else read_text_model(model),
+            device,
+            external_data_dir=model.parent,
+            progress=True,
+            precision=precision,
+            tune=budget,
+            check_dimensions=False,
+        )
         if rep.engine != "opencl":
-            raise click.ClickException(f"{rep.device} has no kernels to tune; OpenCL devices do")
+            raise UnsupportedError(f"{rep.device} has no kernels to tune; OpenCL devices do")
         feeds = read_inputs(inputs, rep.inputs)
         rep.run(feeds | random_inputs(rep.inputs, feeds, shapes))
-    except KeyboardInterrupt:
-        click.echo("Interrupted. The winners so far are kept.", err=True)
-        raise SystemExit(_INTERRUPTED) from None
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("The winners so far are kept.")
+        raise
     if as_json:
         say_json({"device": rep.device, "problems": list(map(dataclasses.asdict, rep.tuning()))})
     else:
@@ -69,13 +77,13 @@ def tune(
 
 def _report(results: Sequence[Tuned], device: str) -> None:
     if not results:
-        click.echo(f"The model has no kernels with a choice of schedules on {device}.")
+        say(f"The model has no kernels with a choice of schedules on {device}.")
         return
-    click.echo("speed-up  uses  candidates  problem")
+    say("speed-up  uses  candidates  problem")
     for each in results:
         gain = f"{each.speedup:.2f}x" if each.speedup > 1 else "default"
-        click.echo(f"{gain:>8}  {each.uses:4}  {each.candidates:10}  {each.problem}")
+        say(f"{gain:>8}  {each.uses:4}  {each.candidates:10}  {each.problem}")
     faster = sum(each.speedup > 1 for each in results)
-    click.echo(f"{faster} of {len(results)} problems have a faster schedule on {device}.")
+    say(f"{faster} of {len(results)} problems have a faster schedule on {device}.")
     if left := sum(not each.is_finished for each in results):
-        click.echo(f"{left} have candidates left; run this again to go on.")
+        say(f"{left} have candidates left; run this again to go on.")

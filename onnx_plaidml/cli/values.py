@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_plaidml.cli.feeding import type_of
+from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.toolbox.shapes import type_text
+
+
+def type_of(array: Any) -> str:
+    return type_text(ValueInfo("", array.dtype, array.shape))
 
 
 def statistics(value: Any) -> dict[str, float]:

@@ -1,24 +1,15 @@
 """`onnx-plaidml verify`."""
 
 import dataclasses
-import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.reporting import (
-    counted,
-    say,
-    say_json,
-    say_table,
-)
-from onnx_plaidml.cli.tensor_files import read_message
+from onnx_plaidml.cli.reporting import counted, say, say_json, say_table
+from onnx_plaidml.cli.tensor_files import numbered, read_data_set
 from onnx_plaidml.errors import InputError
-from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.toolbox.differences import default_tolerance, difference
 from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.runners import prepared
@@ -45,12 +36,12 @@ def verify(
     model, sets = _contents(folder)
     graph = ModelFile.open(model).graph
     tolerance = default_tolerance(graph) if tolerance is None else tolerance
-    rep, _ = prepared(graph, Request(device, engine))
+    rep, _ = prepared(graph, Request(device, engine, check_dimensions=False))
     reports = []
     for data in sets:
-        all_inputs = len(_numbered(data, "input_*.pb")) > len(rep.inputs)
-        feeds = _values(data, "input", graph.inputs if all_inputs else rep.inputs)
-        expected = _values(data, "output", rep.outputs)
+        all_inputs = len(numbered(data, "input_*.pb")) > len(rep.inputs)
+        feeds = read_data_set(data, "input", graph.inputs if all_inputs else rep.inputs)
+        expected = read_data_set(data, "output", rep.outputs)
         if not expected:
             raise InputError(f"{str(data)!r} has no output_N.pb to compare with")
         results = rep.run(feeds)
@@ -80,8 +71,8 @@ def verify(
 
 def _contents(path: Path) -> tuple[Path, list[Path]]:
     folder = path.parent if path.is_file() else path
-    is_set = bool(_numbered(folder, "output_*.pb"))
-    sets = [folder] if is_set else [p for p in _numbered(folder, "test_data_set*") if p.is_dir()]
+    is_set = bool(numbered(folder, "output_*.pb"))
+    sets = [folder] if is_set else [p for p in numbered(folder, "test_data_set*") if p.is_dir()]
     if not sets:
         raise InputError(f"{str(folder)!r} has no test_data_set_N folder")
     if path.is_file():
@@ -93,22 +84,3 @@ def _contents(path: Path) -> tuple[Path, list[Path]]:
     if len(models) != 1:
         raise InputError(f"{str(folder)!r} needs a model.onnx, or exactly one .onnx file")
     return models[0], sets
-
-
-def _numbered(folder: Path, pattern: str) -> list[Path]:
-    return sorted(folder.glob(pattern), key=lambda p: list(map(int, re.findall(r"\d+", p.name))))
-
-
-def _values(folder: Path, role: str, infos: Sequence[ValueInfo]) -> dict[str, Any]:
-    """By the names that the files hold if those are the model's, and otherwise by number."""
-    stored = []
-    for path in _numbered(folder, f"{role}_[0-9]*.pb"):
-        number = int(re.findall(r"\d+", path.name)[0])
-        if number >= len(infos):
-            raise InputError(
-                f"{str(path)!r} is one too many; the model has {counted(len(infos), role)}"
-            )
-        stored.append((infos[number].name, *read_message(path, infos[number].containers)))
-    names = {name for _, name, _ in stored}
-    by_name = len(names) == len(stored) and names <= {info.name for info in infos}
-    return {name if by_name else declared: value for declared, name, value in stored}

@@ -2,28 +2,22 @@
 
 import contextlib
 import functools
-import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from google.protobuf import json_format, text_format
 
+from onnx_plaidml.drafts import replacing
 from onnx_plaidml.errors import InputError, ModelError
 from onnx_plaidml.graph import Graph
 from onnx_plaidml.graph.conversion import convert
 from onnx_plaidml.graph.loading import read
 from onnx_plaidml.graph.tensors import TensorReader
 from onnx_plaidml.toolbox import protos
+from onnx_plaidml.toolbox.formats import format_of, read_text_model, serialised
 
-FORMATS = {
-    **dict.fromkeys((".onnx", ".pb"), "protobuf"),
-    **dict.fromkeys((".json", ".onnxjson"), "json"),
-    **dict.fromkeys((".onnxtxt", ".onnxtext", ".txt"), "onnxtxt"),
-    **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
-}
 _MOST_INLINE_BYTES = {
     "protobuf": 1_900_000_000,
     "json": 2**26,
@@ -32,7 +26,6 @@ _MOST_INLINE_BYTES = {
 }
 _SMALLEST_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 64
-_SYNTAX_ERRORS = (json_format.Error, text_format.Error, onnx.parser.ParseError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -45,8 +38,12 @@ class ModelFile:
 
     @classmethod
     def open(cls, path: Path) -> "ModelFile":
-        form = format_of(path)
-        proto, _ = read(path if form == "protobuf" else _parse(path, form))
+        proto, _ = read(path if format_of(path) == "protobuf" else read_text_model(path))
+        if protos.escape_bad_text(proto):
+            warnings.warn(
+                "bytes in the model's names or notes are not UTF-8, and are read as escapes",
+                stacklevel=1,
+            )
         reader = TensorReader(path.parent, path.resolve().parent)
         external = [tensor for _, tensor in protos.tensors(proto) if protos.is_external(tensor)]
         entries = (entry for tensor in external for entry in tensor.external_data)
@@ -60,6 +57,10 @@ class ModelFile:
     def graph(self) -> Graph:
         return convert(self.proto, self.reader)
 
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path, *self.data_files]
+
     def with_weights(self) -> onnx.ModelProto:
         """The model, with its external tensors read into it."""
         for _, tensor in protos.tensors(self.proto):
@@ -69,9 +70,7 @@ class ModelFile:
 
     def protect(self, target: Path) -> None:
         """Refuse to write to one of the model's own files."""
-        for own in (self.path, *self.data_files):
-            if target.exists() and own.exists() and target.samefile(own):
-                raise InputError(f"{str(target)!r} is a file of the model itself; write to another")
+        protect(target, self.paths, "a file of the model itself")
 
     def write(self, model: onnx.ModelProto, target: Path) -> list[Path]:
         """Write `model`, which came from this file and is used up. Returns the files written.
@@ -93,14 +92,13 @@ class ModelFile:
         for path in paths:
             self.protect(path)
         with contextlib.ExitStack() as stack:
-            drafts = [stack.enter_context(replacing(path)) for path in paths]
             if moved:
-                self._move(moved, drafts[1])
-            drafts[0].write_bytes(_serialised(model, form))
+                self._move(moved, stack.enter_context(replacing(paths[1])), paths[1].name)
+            stack.enter_context(replacing(target)).write_bytes(serialised(model, form))
         return paths
 
-    def _move(self, tensors: Sequence[onnx.TensorProto], path: Path) -> None:
-        with path.open("wb") as file:
+    def _move(self, tensors: Sequence[onnx.TensorProto], draft: Path, location: str) -> None:
+        with draft.open("wb") as file:
             for tensor in tensors:
                 if protos.is_external(tensor):
                     data = self.reader.with_data(tensor).raw_data
@@ -108,30 +106,24 @@ class ModelFile:
                     data = tensor.raw_data
                     data = data or onnx.numpy_helper.from_array(self.reader.dense(tensor)).raw_data
                 file.write(bytes(-file.tell() % _ALIGNMENT))
-                place = {"location": path.name, "offset": file.tell(), "length": file.write(data)}
-                clear_data(tensor)
+                place = {"location": location, "offset": file.tell(), "length": file.write(data)}
+                protos.clear_data(tensor)
                 tensor.data_location = tensor.EXTERNAL
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
 
 
-def format_of(path: Path) -> str:
-    return FORMATS.get(path.suffix.lower(), "protobuf")
+def protect(target: Path, sources: Iterable[Path], role: str) -> None:
+    """Refuse to write to a file that the command reads."""
+    if any(_are_one_file(target, source) for source in sources):
+        raise InputError(f"{str(target)!r} is {role}; write to another")
 
 
-def clear_data(tensor: onnx.TensorProto) -> None:
-    for field in tensor.DESCRIPTOR.fields:
-        if field.name.endswith("_data") or field.name == "data_location":
-            tensor.ClearField(field.name)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file of the same name elsewhere, which takes the place of `path` once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        yield Path(folder, path.name)
-        Path(folder, path.name).replace(path)
+def _are_one_file(a: Path, b: Path) -> bool:
+    try:
+        return a.samefile(b)
+    except (OSError, ValueError):
+        return False
 
 
 def _load(tensor: onnx.TensorProto, reader: TensorReader) -> None:
@@ -141,41 +133,5 @@ def _load(tensor: onnx.TensorProto, reader: TensorReader) -> None:
         raise
     except ValueError as error:
         raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from error
-    clear_data(tensor)
+    protos.clear_data(tensor)
     tensor.raw_data = data
-
-
-def _parse(path: Path, form: str) -> onnx.ModelProto:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # that ONNX text is experimental
-            return onnx.load_model_from_string(path.read_bytes(), form)
-    except OSError as error:
-        raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
-    except _SYNTAX_ERRORS as error:
-        raise ModelError(f"{str(path)!r} is not a model in the {form} format: {error}") from error
-
-
-def _serialised(model: onnx.ModelProto, form: str) -> bytes:
-    if form == "json":
-        return json_format.MessageToJson(model, preserving_proto_field_name=True).encode()
-    if form != "onnxtxt":
-        return onnx.serialization.registry.get(form).serialize_proto(model)
-    # ONNX's printer leaves out what its syntax lacks, and older ones round numbers.
-    try:
-        text = onnx.printer.to_text(model)
-        is_faithful = _contents(onnx.parser.parse_model(text)) == _contents(model)
-    except (*_SYNTAX_ERRORS, RuntimeError):
-        is_faithful = False
-    if not is_faithful:
-        raise ModelError("ONNX text cannot hold this model exactly; write .json or .textproto")
-    return text.encode()
-
-
-def _contents(model: onnx.ModelProto) -> list[object]:
-    inline = (tensor for _, tensor in protos.tensors(model) if not protos.is_external(tensor))
-    arrays = map(onnx.numpy_helper.to_array, inline)
-    nodes = (node for graph in protos.graphs(model.graph) for node in graph.node)
-    return [
-        *(array.tolist() if array.dtype == object else array.tobytes() for array in arrays),
-        *(repr((a.f, a.floats, a.s)) for node in nodes for a in node.attribute),
-    ]

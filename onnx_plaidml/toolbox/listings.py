@@ -40,7 +40,7 @@ def programs_of(graph: Graph, engine: Engine, feeds: Mapping[str, Any]) -> list[
     ops.check_supported(graph)
     recorder = _Recorder(engine)
     plan = Plan(graph, Runtime(recorder))
-    feeds = Feeder(graph).feeds(feeds)
+    feeds = Feeder(graph, check_dimensions=False).feeds(feeds)
     match plan.steps:
         case [Segment() as only]:
             only.variant_for([feeds[name] for name in only.inputs])

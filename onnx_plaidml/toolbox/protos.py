@@ -8,6 +8,9 @@ import onnx
 
 from onnx_plaidml.graph import Node, dtype_of
 from onnx_plaidml.graph.ordering import sorted_nodes
+from onnx_plaidml.graph.scopes import text
+
+_TEXT_IN_TENSORS = ("name", "doc_string", "external_data", "metadata_props")
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -27,6 +30,10 @@ def tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:
     yield from _graph_tensors(model.graph)
     for function in model.functions:
         yield from _node_tensors(function.node)
+        yield from _attribute_tensors(function.attribute_proto, "")
+    for training in model.training_info:
+        yield from _graph_tensors(training.initialization)
+        yield from _graph_tensors(training.algorithm)
 
 
 def _graph_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
@@ -38,16 +45,22 @@ def _graph_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorPro
 
 def _node_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, onnx.TensorProto]]:
     for node in nodes:
-        name = next(iter(node.output), "")
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield name, attribute.t
-            if attribute.HasField("sparse_tensor"):
-                yield name, attribute.sparse_tensor.values
-                yield "", attribute.sparse_tensor.indices
-            yield from ((name, tensor) for tensor in attribute.tensors)
-        for graph in subgraphs(node):
+        yield from _attribute_tensors(node.attribute, next(iter(node.output), ""))
+
+
+def _attribute_tensors(
+    attributes: Iterable[onnx.AttributeProto], name: str
+) -> Iterator[tuple[str, onnx.TensorProto]]:
+    for attribute in attributes:
+        yield from ((name, tensor) for tensor in _held(attribute, "t", "tensors"))
+        for sparse in _held(attribute, "sparse_tensor", "sparse_tensors"):
+            yield from ((name, sparse.values), ("", sparse.indices))
+        for graph in _held(attribute, "g", "graphs"):
             yield from _graph_tensors(graph)
+
+
+def _held(attribute: Any, one: str, many: str) -> list[Any]:
+    return [getattr(attribute, one)] if attribute.HasField(one) else list(getattr(attribute, many))
 
 
 def size_in_bytes(tensor: onnx.TensorProto) -> int:
@@ -57,6 +70,34 @@ def size_in_bytes(tensor: onnx.TensorProto) -> int:
 
 def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def clear_data(tensor: onnx.TensorProto) -> None:
+    for field in tensor.DESCRIPTOR.fields:
+        if field.name.endswith("_data") or field.name == "data_location":
+            tensor.ClearField(field.name)
+
+
+def escape_bad_text(message: Any) -> bool:
+    """Respell the strings that are not UTF-8, as the loader does. Returns whether any was."""
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        fields = (message.DESCRIPTOR.fields_by_name[name] for name in _TEXT_IN_TENSORS)
+        values = [(field, getattr(message, field.name)) for field in fields]
+    else:
+        values = message.ListFields()
+    found = False
+    for field, value in values:
+        if field.type == field.TYPE_MESSAGE:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                found |= escape_bad_text(inner)
+        elif field.type == field.TYPE_STRING and not isinstance(value, str):
+            if isinstance(value, bytes):
+                setattr(message, field.name, text(value))
+                found = True
+            elif any(isinstance(item, bytes) for item in value):
+                replace(value, map(text, value))
+                found = True
+    return found
 
 
 def weight_names(graph: onnx.GraphProto) -> set[str]:

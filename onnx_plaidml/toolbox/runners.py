@@ -14,7 +14,8 @@ from onnx_plaidml.errors import Error
 from onnx_plaidml.graph import Graph
 from onnx_plaidml.plan import Runtime
 from onnx_plaidml.toolbox import protos
-from onnx_plaidml.toolbox.files import ModelFile, format_of
+from onnx_plaidml.toolbox.files import ModelFile
+from onnx_plaidml.toolbox.formats import format_of
 
 Fetch: TypeAlias = Callable[[Sequence[str]], Mapping[str, Any]]
 """Runs a model on fixed inputs, and gives the tensors with these names."""
@@ -87,4 +88,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # its exceptions have no base of their own
-        raise Error(f"onnxruntime cannot run this model: {error}") from error
+        reason = " ".join(str(error).split())
+        raise Error(f"onnxruntime cannot run this model: {reason}") from error

@@ -12,7 +12,7 @@ from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.graph.conversion import value_info
 from onnx_plaidml.plan.survey import survey
 from onnx_plaidml.toolbox import protos
-from onnx_plaidml.toolbox.files import ModelFile, clear_data
+from onnx_plaidml.toolbox.files import ModelFile
 
 _LARGEST_READ_BYTES = 1024
 _ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
@@ -23,7 +23,7 @@ def inferred(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> onnx.Model
 
     `shapes` may name inputs and inner tensors.
     """
-    model = hollow(file.proto)
+    model = _hollow(file.proto)
     graph = model.graph
     settable = protos.defined(graph) - protos.weight_names(graph)
     for name in shapes.keys() - settable:
@@ -78,7 +78,7 @@ def type_text(info: ValueInfo | None) -> str:
     return " of ".join((*info.containers, text))
 
 
-def hollow(model: onnx.ModelProto) -> onnx.ModelProto:
+def _hollow(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy without large weights, which is quick to hand to ONNX's C++ code."""
     light = onnx.ModelProto()
     light.CopyFrom(model)
@@ -86,7 +86,7 @@ def hollow(model: onnx.ModelProto) -> onnx.ModelProto:
         is_indexes = tensor.data_type in (tensor.INT32, tensor.INT64) and len(tensor.dims) < 2
         is_read = is_indexes or protos.size_in_bytes(tensor) <= _LARGEST_READ_BYTES
         if not is_read:
-            clear_data(tensor)
+            protos.clear_data(tensor)
     # A message gives back its memory only as a whole.
     return onnx.ModelProto.FromString(light.SerializeToString())
 

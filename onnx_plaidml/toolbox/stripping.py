@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx
 
-from onnx_plaidml import ops
+from onnx_plaidml import limits, ops
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.errors import UnsupportedError
 from onnx_plaidml.graph import Graph, Node, dtype_of
 from onnx_plaidml.plan.partition import needed_while_lowering
 from onnx_plaidml.toolbox import protos
-from onnx_plaidml.toolbox.files import ModelFile, clear_data
+from onnx_plaidml.toolbox.files import ModelFile
 
 _MOST_STRUCTURAL_CELLS = 64
 _POSITIVE_INPUTS: dict[str, tuple[int, ...]] = {
@@ -47,11 +47,12 @@ def strip(file: ModelFile, seed: int | None) -> tuple[list[int], list[int]]:
         if not is_weight or cells <= 1 or (name in structural and cells <= _MOST_STRUCTURAL_CELLS):
             kept.append(cells)
             continue
+        limits.require_room(tensor.dims, dtype)
         if seed is None:
             array = np.zeros(tensor.dims, dtype)
         else:
             array = _random(tensor.dims, dtype, name in positive, generator)
-        clear_data(tensor)
+        protos.clear_data(tensor)
         is_packed = dtype.itemsize == 1 and "8" not in dtype.name
         tensor.raw_data = (
             onnx.numpy_helper.from_array(array).raw_data if is_packed else _bytes(array)

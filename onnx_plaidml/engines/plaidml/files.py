@@ -1,12 +1,12 @@
 """Write `.tile` files, PlaidML's own format for a function with its weights."""
 
 import os
-import tempfile
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from onnx_plaidml import dtypes, tile
+from onnx_plaidml.drafts import replacing
 from onnx_plaidml.engines.plaidml.connection import CPU_ID, WORKER
 from onnx_plaidml.engines.plaidml.legalise import legalise, needs_host, storage
 from onnx_plaidml.errors import DeviceError, UnsupportedError
@@ -24,12 +24,9 @@ def save(program: Program, inputs: Sequence[str], outputs: Sequence[str], path: 
     text = program_text(legal, inputs, outputs, check_shapes=True)
     weights = {name: constant.array for name, constant in text.weights.items()}
     ranks = {name: tensor.rank for name, tensor in zip(inputs, program.inputs, strict=True)}
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".tile-", dir=path.parent) as folder:
-        draft = Path(folder, "draft.tile")
-        WORKER.call("save", os.fspath(draft), CPU_ID, text.code, weights, ranks, outputs)
+    with replacing(path, make_folder=False) as draft:
+        WORKER.call("save", os.fspath(draft.absolute()), CPU_ID, text.code, weights, ranks, outputs)
         _verify(draft, path)
-        draft.replace(path)
 
 
 def _legal(program: Program, names: Sequence[str]) -> Program:
@@ -86,4 +83,4 @@ def _verify(draft: Path, path: Path) -> None:
                 return
     except (OSError, zipfile.BadZipFile):
         pass
-    raise DeviceError(f"PlaidML could not write {path}")
+    raise DeviceError(f"PlaidML could not write {str(path)!r}; is the disk full?")
