@@ -67,7 +67,7 @@ def serialised(model: onnx.ModelProto, form: str) -> bytes:
     try:
         text = onnx.printer.to_text(model)
         is_faithful = _contents(onnx.parser.parse_model(text)) == _contents(model)
-    except _SYNTAX_ERRORS:
+    except (*_SYNTAX_ERRORS, onnx.shape_inference.InferenceError):
         is_faithful = False
     if not is_faithful:
         raise ModelError("ONNX text cannot hold this model exactly; write .json or .textproto")

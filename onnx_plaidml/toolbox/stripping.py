@@ -8,7 +8,7 @@ import onnx
 
 from onnx_plaidml import limits, ops
 from onnx_plaidml.dtypes import Array, DType
-from onnx_plaidml.errors import UnsupportedError
+from onnx_plaidml.errors import Error
 from onnx_plaidml.graph import Graph, Node, dtype_of
 from onnx_plaidml.plan.partition import needed_while_lowering
 from onnx_plaidml.toolbox import protos
@@ -93,17 +93,17 @@ def _random(
 
 
 def _structural(graph: Graph) -> Iterator[str]:
-    yield from needed_while_lowering(list(filter(_is_supported, graph.nodes)))
+    yield from needed_while_lowering(list(filter(_can_run, graph.nodes)))
     for node in graph.nodes:
         for inner in node.subgraphs.values():
             yield from (node.captures.get(name, name) for name in _structural(inner))
 
 
-def _is_supported(node: Node) -> bool:
+def _can_run(node: Node) -> bool:
     try:
         for each in (node, *(n for graph in node.subgraphs.values() for n in graph.all_nodes())):
-            ops.resolve(each)
-    except UnsupportedError:
+            ops.resolve(each).check(each)
+    except Error:
         return False
     return True
 

@@ -21,6 +21,7 @@ def cli(tmp_path, monkeypatch):
             onnx.save(model, "m.onnx")
         result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
         assert result.exit_code == status, result.output
+        assert "Please report it" not in result.output
         return json.loads(result.stdout) if "--json" in line else result.output
 
     return call

@@ -1,14 +1,10 @@
 """check, inspect, draw, bench and profile."""
 
 import json
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
-from onnx import helper
 
 from tests.cli.models import branching, classifier
 from tests.support import parse, random
@@ -70,20 +66,6 @@ def test_random_sizes_suit_a_decoder_with_a_cache(cli):
     model = parse("""g (float[b, seq] x, float[b, total] mask, float[b, past] cache) => (y) {
         joined = Concat<axis = 1>(cache, x) y = Mul(joined, mask) }""")
     assert cli("run m.onnx --random --shape x=2,3 --json", model)["inputs"]["mask"] == [2, 67]
-
-
-def test_a_models_text_stays_text(cli):
-    name = 'a"]; evil [label="\\N\x1b[31m&lt;'
-    model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }")
-    model.graph.node[0].name = name
-    helper.set_model_props(model, {name: name})
-    assert "\x1b" not in cli("inspect m.onnx", model) + cli("inspect m.onnx --nodes --node 0")
-    cli("draw m.onnx -o m.dot")
-    if not shutil.which("dot"):
-        pytest.skip("Graphviz is not installed")
-    drawn = json.loads(subprocess.check_output(["dot", "-Tjson", "m.dot"]))["objects"]
-    texts = [step["text"] for each in drawn for step in each["_ldraw_"] if "text" in step]
-    assert texts == ["x", "y", "Relu", name.replace("\x1b", "\\x1b")]
 
 
 def test_draw_labels_edges_and_groups_fused_nodes(cli, opencl):

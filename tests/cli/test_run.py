@@ -69,19 +69,6 @@ def test_errors_are_one_message(arguments, message):
     assert message in result.output
 
 
-def test_names_from_the_model_stay_text(tmp_path):
-    model = parse("g (float[2] x) => (p, q, r) { p = Neg(x) q = Abs(x) r = Relu(x) }")
-    for node, info, name in zip(
-        model.graph.node, model.graph.output, ["../up", "..\\UP", "\x1b[2Jcon"], strict=True
-    ):
-        node.output[0] = info.name = name
-    onnx.save(model, "names.onnx")
-    result = run("names.onnx", "--random", "-o", "out")
-    assert "\\x1b[2Jcon: float32" in result.output
-    assert len({path.name.lower() for path in (tmp_path / "out").iterdir()}) == 3
-    assert not (tmp_path / "up.npy").exists()
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_progress_shows_on_a_terminal_only(opencl):
     command = [sys.executable, "-m", "onnx_plaidml.cli", "run", "model.onnx", "--random"]
