@@ -14,6 +14,7 @@ from onnx_plaidml import backend
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ModelSource, ValueInfo
 from onnx_plaidml.graph.loading import read
+from onnx_plaidml.graph.scopes import text
 
 _PROVIDER = "PlaidMLExecutionProvider"
 
@@ -87,13 +88,13 @@ class InferenceSession:
     ) -> None:
         model, reader = read(path_or_bytes, options.get("external_data_dir"))
         self._metadata = ModelMetadata(
-            model.producer_name,
-            model.graph.name,
-            model.graph.doc_string,
-            model.domain,
-            model.doc_string,
+            text(model.producer_name),
+            text(model.graph.name),
+            text(model.graph.doc_string),
+            text(model.domain),
+            text(model.doc_string),
             model.model_version,
-            {entry.key: entry.value for entry in model.metadata_props},
+            {text(entry.key): text(entry.value) for entry in model.metadata_props},
         )
         # Only the path tells where a linked model's external data may be.
         is_linked = (

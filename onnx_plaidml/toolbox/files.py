@@ -101,7 +101,7 @@ class ModelFile:
         with draft.open("wb") as file:
             for tensor in tensors:
                 if protos.is_external(tensor):
-                    data = self.reader.with_data(tensor).raw_data
+                    data = _external_bytes(tensor, self.reader)
                 else:
                     data = tensor.raw_data
                     data = data or onnx.numpy_helper.from_array(self.reader.dense(tensor)).raw_data
@@ -127,11 +127,17 @@ def _are_one_file(a: Path, b: Path) -> bool:
 
 
 def _load(tensor: onnx.TensorProto, reader: TensorReader) -> None:
-    try:
-        data = reader.with_data(tensor).raw_data
-    except ModelError:
-        raise
-    except ValueError as error:
-        raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from error
+    data = _external_bytes(tensor, reader)
     protos.clear_data(tensor)
     tensor.raw_data = data
+
+
+def _external_bytes(tensor: onnx.TensorProto, reader: TensorReader) -> bytes:
+    try:
+        loaded = reader.with_data(tensor)
+    except ModelError:
+        raise
+    except (ValueError, OSError) as error:
+        raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from error
+    reader.dense(loaded)  # which checks their number
+    return loaded.raw_data

@@ -1,13 +1,14 @@
 """Fold a model's constants and drop its dead nodes, leaving standard ONNX."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import Array
+from onnx_plaidml.dtypes import STRING, Array
 from onnx_plaidml.graph.conversion import convert
 from onnx_plaidml.graph.tensors import TensorReader
 from onnx_plaidml.plan.survey import survey
@@ -15,11 +16,13 @@ from onnx_plaidml.toolbox import protos
 
 _FREE_GROWTH_BYTES = 2**16
 _FIRST_IR_WITH_CONSTANT_WEIGHTS = 4
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _KEPT = {"DequantizeLinear"}  # runtimes recognise quantised layers by it
 
 
 def optimize(model: onnx.ModelProto, reader: TensorReader) -> None:
     """A weight that is also an input can be overridden, so it is no constant."""
+    convert(model, reader)  # refuses a broken graph, which one level at a time does not show
     if model.ir_version < _FIRST_IR_WITH_CONSTANT_WEIGHTS:  # where every weight had to be one
         model.ir_version = _FIRST_IR_WITH_CONSTANT_WEIGHTS
         if not model.opset_import:
@@ -85,7 +88,13 @@ def _constants(
     alone = protos.with_graph(model, onnx.GraphProto(node=graph.node, input=inputs))
     converted = convert(alone, reader)
     known = survey(dataclasses.replace(converted, initializers={**outer, **weights}), {}).tensors
-    return {name: t.array for name, t in known.items() if isinstance(t, tile.Constant)}
+    arrays = {name: t.array for name, t in known.items() if isinstance(t, tile.Constant)}
+    return {name: array for name, array in arrays.items() if _can_be_stored(array)}
+
+
+def _can_be_stored(array: Array) -> bool:
+    """An attribute may hold any bytes, but a tensor only UTF-8."""
+    return array.dtype != STRING or not any(map(_SURROGATE.search, array.flat))
 
 
 def _drop_dead(graph: onnx.GraphProto) -> set[str]:

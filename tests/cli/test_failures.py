@@ -64,6 +64,7 @@ def npy(header):
 
 def script(line, **options):
     command = [sys.executable, "-m", "onnx_plaidml.cli", *line.split()]
+    options.setdefault("env", os.environ | {"PYTHONUNBUFFERED": ""})
     return subprocess.run(command, stderr=subprocess.PIPE, timeout=300, **options)
 
 
