@@ -8,6 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 from onnx_plaidml import backend
+from onnx_plaidml.toolbox import files
 from tests.cli.models import IMAGE, branching, classifier
 from tests.support import assert_close, ints, oracle, parse, random
 
@@ -44,6 +45,14 @@ def test_external_data_is_carried_and_never_overwritten(cli, command):
     assert Path("new/o.onnx.data").stat().st_size == 64 * 10 * 4
     expected = random(64, 10) * (command != "strip")
     assert_close(weights(written("new/o.onnx"))["matrix"], expected, 0)
+
+
+@pytest.mark.parametrize("command", WRITERS)
+def test_weights_that_outgrow_protobuf_become_external(cli, command, monkeypatch):
+    monkeypatch.setitem(files._MOST_INLINE_BYTES, "protobuf", 2000)
+    cli(f"{command} m.onnx -o o.onnx", classifier())
+    assert Path("o.onnx").stat().st_size < 2000
+    assert_close(weights(written())["matrix"], random(64, 10) * (command != "strip"), 0)
 
 
 def test_infershape_resolves_computed_shapes_and_changes_fixed_sizes(cli):
