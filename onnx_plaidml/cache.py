@@ -1,32 +1,106 @@
-"""Where things that can be rebuilt are kept between processes."""
+"""What can be rebuilt, kept between processes: one file for each entry, and no locks.
 
-import atexit
-import functools
+No trouble with the disk is an error. An entry that is missing or damaged is simply made again.
+"""
+
+import contextlib
+import hashlib
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from onnx_plaidml.errors import InputError
+
 _VERSION = "v1"
+_DEFAULT_BYTES = 2**29
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_BLOCK_BYTES = 4096
+_SUFFIXES = (".entry", ".draft")
+
+_room_until_trim: dict[Path, int] = {}
 
 
-def cache_folder(name: str, version: str = _VERSION) -> Path:
-    """A writable folder for one kind of entry; a temporary one if the user's is not writable."""
-    root = os.environ.get("ONNX_PLAIDML_CACHE_DIR") or platformdirs.user_cache_dir("onnx-plaidml")
-    folder = Path(root, version, name)
+def root() -> Path:
+    chosen = os.environ.get("ONNX_PLAIDML_CACHE_DIR") or platformdirs.user_cache_dir("onnx-plaidml")
+    return Path(os.path.expanduser(chosen))  # noqa: PTH111  (Path's raises if there is no home)
+
+
+def read(key: str) -> bytes | None:
+    path = _path(key)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        stored = path.read_bytes()
     except OSError:
-        folder = _temporary_root() / name
-        folder.mkdir(exist_ok=True)
-    return folder
+        return None
+    data = stored[_DIGEST_BYTES:]
+    if stored[:_DIGEST_BYTES] != _digest(path, data):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the entries used longest ago go first
+    return data
 
 
-@functools.cache
-def _temporary_root() -> Path:
-    root = tempfile.mkdtemp(prefix="onnx-plaidml-")
-    atexit.register(shutil.rmtree, root, ignore_errors=True)
-    return Path(root)
+def write(key: str, data: bytes) -> None:
+    path, capacity = _path(key), _capacity()
+    size = _on_disk(_DIGEST_BYTES + len(data))
+    with contextlib.suppress(OSError):
+        # Listing a full cache is slow, so one trim makes room for many entries.
+        room = _room_until_trim.get(path.parent, 0)
+        if size > room:
+            room = max(size, capacity // 16) if size <= capacity else 0
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _trim(path.parent, capacity - room)
+        if size <= room:
+            _room_until_trim[path.parent] = room - size
+            replace(path, _digest(path, data) + data)
+
+
+def replace(path: Path, data: bytes) -> None:
+    """Write a file whole, so that a reader never meets half of it, even after a kill."""
+    handle, name = tempfile.mkstemp(".draft", dir=path.parent)
+    draft = Path(name)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        draft.chmod(0o644)  # an image's cache is filled by one user and read by another
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _path(key: str) -> Path:
+    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:40]
+    return root() / _VERSION / f"{name}.entry"
+
+
+def _digest(path: Path, data: bytes) -> bytes:
+    """A driver may crash on a damaged binary, or on another entry's."""
+    return hashlib.sha256(path.name.encode() + data).digest()
+
+
+def _capacity() -> int:
+    text = os.environ.get("ONNX_PLAIDML_CACHE_BYTES", "").strip()
+    try:
+        return max(int(float(text)), 0) if text else _DEFAULT_BYTES
+    except (ValueError, OverflowError):
+        raise InputError(f"ONNX_PLAIDML_CACHE_BYTES must be a number, not {text!r}") from None
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+
+
+def _trim(folder: Path, size: int) -> None:
+    files = []
+    for path in folder.iterdir():
+        if path.suffix in _SUFFIXES:
+            with contextlib.suppress(OSError):  # another process may be trimming too
+                status = path.stat()
+                files.append((status.st_mtime, _on_disk(status.st_size), path))
+    total = 0
+    for _, taken, path in sorted(files, reverse=True):
+        total += taken
+        if total > size:
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from onnx_plaidml import backend
@@ -64,6 +63,8 @@ def run_node(op_type, inputs, opset, *, engine="numpy", **options):
 
 def oracle(model, feeds):
     """onnxruntime's outputs, with its optimisations off."""
+    import onnxruntime  # a forked child that has it loaded hangs at exit
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

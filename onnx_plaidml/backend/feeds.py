@@ -3,10 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from onnx_plaidml import dtypes
-from onnx_plaidml.dtypes import STRING, Array, DType
+from onnx_plaidml.backend.arrays import as_array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
@@ -49,6 +46,8 @@ class Feeder:
 
     def _name(self, inputs: Any) -> dict[str, Any]:
         values = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+        if len(self.required) == 1 and _is_nested_list_for(self.required[0], values):
+            values = [values]
         for infos in (self.required, self._declared.values()):
             if len(values) == len(infos):
                 return {info.name: value for info, value in zip(infos, values, strict=True)}
@@ -68,12 +67,21 @@ def _shared_dimensions(inputs: Sequence[ValueInfo]) -> dict[str, list[tuple[str,
     return {dimension: axes for dimension, axes in places.items() if len(axes) > 1}
 
 
+def _is_nested_list_for(info: ValueInfo, values: Any) -> bool:
+    """Whether a list is the tensor itself. A list of inputs is one level deeper."""
+    depth = 0
+    while isinstance(values, list | tuple) and values and depth <= len(info.shape or ()):
+        values, depth = values[0], depth + 1
+    is_number = type(values) in (bool, int, float)
+    return is_number and not info.containers and depth == len(info.shape or ())
+
+
 def _conform(info: ValueInfo, value: Any) -> Any:
     if not info.containers:
         is_ready = isinstance(value, DeviceTensor) and (
             info.dtype is None or info.dtype == value.dtype
         )
-        array = value if is_ready else _as_array(info, value)
+        array = value if is_ready else as_array(info.name, value, info.dtype)
         _check_shape(info, array.shape)
         return array
     inner = info._replace(containers=info.containers[1:])
@@ -83,49 +91,6 @@ def _conform(info: ValueInfo, value: Any) -> Any:
         raise InputError(f"input {info.name!r} must be a list, but is {type(value).__name__}")
     # The tensors of a sequence may differ in shape, whatever the model declares.
     return [on_host(_conform(inner._replace(shape=None), item)) for item in value]
-
-
-def _as_array(info: ValueInfo, value: Any) -> Array:
-    if value is None:
-        raise InputError(f"input {info.name!r} is None, but must be a tensor")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"input {info.name!r} is not a tensor: {error}") from error
-    wanted = info.dtype
-    if wanted is None:
-        wanted = STRING if array.dtype.kind in "SU" else array.dtype.newbyteorder("=")
-    if wanted == STRING:
-        return _as_strings(info, array)
-    if array.dtype == wanted:
-        return array
-    if array.size and not _is_convertible(array.dtype, wanted):
-        came = "text" if array.dtype.kind in "SU" else array.dtype.name
-        raise InputError(f"input {info.name!r} must be {wanted.name}, but is {came}")
-    with np.errstate(over="ignore"):
-        converted = array.astype(wanted)
-    if not _is_real(wanted) and not np.array_equal(converted, array):
-        raise InputError(f"input {info.name!r} must be {wanted.name}, and its values do not fit")
-    return converted
-
-
-def _as_strings(info: ValueInfo, array: Array) -> Array:
-    if not all(isinstance(item, str | bytes) for item in array.flat):
-        raise InputError(f"input {info.name!r} must be text, but is {array.dtype.name}")
-    texts = (
-        t.decode(errors="surrogateescape") if isinstance(t, bytes) else str(t) for t in array.flat
-    )
-    return np.fromiter(texts, STRING, array.size).reshape(array.shape)
-
-
-def _is_real(dtype: DType) -> bool:
-    return "float" in dtype.name
-
-
-def _is_convertible(source: DType, target: DType) -> bool:
-    if _is_real(source):
-        return _is_real(target) or target.kind == "c"
-    return source == dtypes.BOOL or "int" in source.name or source.kind == target.kind == "c"
 
 
 def _check_shape(info: ValueInfo, shape: Sequence[int]) -> None:

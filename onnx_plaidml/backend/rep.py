@@ -89,7 +89,7 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         warn_ignored(kwargs)
         wanted = computed = self._output_names
         if outputs is not None:
-            wanted = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+            wanted = _names(outputs)
             if len(set(wanted).intersection(computed)) < len(wanted):
                 computed = wanted
         with Applied(self._request.limits):
@@ -144,6 +144,14 @@ def restore(graph: Graph, request: Request) -> PlaidMLBackendRep:
     """Prepare a model that is already loaded."""
     check_supported(graph)
     return PlaidMLBackendRep(graph, Runtime(request.open()), request)
+
+
+def _names(outputs: Any) -> tuple[str, ...]:
+    is_many = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+    names = tuple(outputs) if is_many else (outputs,)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs must be the names of tensors, not {outputs!r}")
+    return names
 
 
 def _plan_for(

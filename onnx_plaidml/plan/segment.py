@@ -9,6 +9,7 @@ import collections
 import contextlib
 import itertools
 import math
+import os
 import threading
 import time
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -89,7 +90,8 @@ class Segment:
         self._in_subgraph = in_subgraph
         self._families: collections.OrderedDict[Hashable, _Family] = collections.OrderedDict()
         self._chosen: dict[Hashable, tuple[Variant, dict[str, int]]] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
+        """By process: a forked child lacks the thread that held its parent's."""
 
     def run(self, values: Sequence[Any], keep: Sequence[bool]) -> list[Any]:
         """The outputs. Those that `keep` marks may be left on the device."""
@@ -111,7 +113,7 @@ class Segment:
                 values[position] = on_host(value)
                 key.append(_contents(values[position]))
         if (chosen := self._chosen.get(tuple(key))) is None:
-            with self._lock:
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
                 chosen = self._choose(values)
                 if len(self._chosen) == _MAX_REMEMBERED_SHAPES:
                     del self._chosen[next(iter(self._chosen))]

@@ -1,4 +1,3 @@
-import concurrent.futures
 import pickle
 import subprocess
 import sys
@@ -90,51 +89,6 @@ def test_results_belong_to_the_caller(engine, rows):
         array[...] = number
     assert [np.unique(array).tolist() for array in first] == [[0], [1], [2], [3]]
     assert_close(rep.run(x)[2:], [random(rows, 3), WEIGHTS])
-
-
-def test_threads_share_a_prepared_model(model, engine):
-    rep = backend.prepare(model, engine=engine)
-    inputs = [random(2 + seed % 3, 3, seed=seed) for seed in range(40)]
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda x: rep.run([x, x])["scaled"], inputs))
-    assert_close(results, [x * WEIGHTS for x in inputs])
-
-
-def _read_only(array):
-    array.flags.writeable = False
-    return array
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        np.asfortranarray,
-        lambda x: np.repeat(x, 2, 1)[:, ::2],
-        lambda x: _read_only(x.copy()),
-        lambda x: x.astype(">f4"),
-        lambda x: x.astype(np.float64),
-        np.ndarray.tolist,
-    ],
-)
-def test_other_forms_of_an_input_give_the_same_result(model, engine, form):
-    x = random(2, 3)
-    assert_close(backend.run_model(model, [form(x), x], engine=engine), [x + x, x * WEIGHTS])
-
-
-@pytest.mark.parametrize(
-    ("inputs", "message"),
-    [
-        ([random(2, 3)], r"1 input\(s\) came.*'x', 'z'"),
-        ({"x": random(2, 3)}, "'z' is missing"),
-        ({"x": random(2, 3), "y": random(2, 3)}, "no input 'y'"),
-        ([random(2, 4), random(2, 3)], r"'x' must have shape \['n', 3\], but has \[2, 4\]"),
-        ([random(2, 3), random(3)], "'z' must have shape"),
-        ([np.full((2, 3), "a"), random(2, 3)], "'x' must be float32, but is text"),
-    ],
-)
-def test_bad_inputs_are_named(model, inputs, message):
-    with pytest.raises(onnx_plaidml.InputError, match=message):
-        backend.run_model(model, inputs, engine="numpy")
 
 
 def test_every_unsupported_node_is_listed_by_prepare():

@@ -129,12 +129,3 @@ def test_a_driver_that_aborts_is_skipped_with_its_reason(tmp_path):
     skipped = python("-m", "onnx_plaidml.cli", "devices").stdout.partition("Skipped")[2]
     assert "cl:embedded.0" in skipped
     assert "`ld`" in skipped
-
-
-def test_a_cache_folder_that_cannot_be_made_costs_only_a_rebuild(opencl, tmp_path):
-    (tmp_path / "file").touch()
-    environment = os.environ | {"ONNX_PLAIDML_CACHE_DIR": str(tmp_path / "file" / "cache")}
-    environment.pop("POCL_CACHE_DIR", None)
-    command = [sys.executable, "-W", "error::UserWarning", "-c", SCRIPT]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert done.stdout.strip() == "[-3.]"

@@ -24,11 +24,10 @@ MODEL = parse("g (float[96, 96] x) => (float[96, 64] y) { y = MatMul(x, w) }", w
 
 @pytest.fixture
 def folder(opencl, tmp_path, monkeypatch):
-    """An empty store. The driver's own caches stay where they were."""
-    monkeypatch.setattr(
-        "onnx_plaidml.engines.opencl.tuning.store.cache_folder", lambda *_, **__: tmp_path
-    )
-    return tmp_path
+    """An empty store."""
+    monkeypatch.setenv("ONNX_PLAIDML_CACHE_DIR", str(tmp_path))
+    (tmp_path / "tuning").mkdir()
+    return tmp_path / "tuning"
 
 
 class Rig:

@@ -2,7 +2,7 @@
 
     Tile -fusion, formulas-> stages -schedules-> kernels -printer-> source -executable-> device
 
-Only `drivers`, `probe`, `engine` and `executable` need pyopencl.
+Generating the source needs no device and no pyopencl.
 """
 
 from onnx_plaidml.engines.opencl.drivers import candidates

@@ -4,17 +4,19 @@ import collections
 import contextlib
 import functools
 import importlib.metadata
-import os
 import re
 import shutil
+import threading
 from typing import TYPE_CHECKING, Any
 
-from onnx_plaidml.cache import cache_folder
-from onnx_plaidml.engines.opencl import probe
+from onnx_plaidml import cache
+from onnx_plaidml.engines.opencl import probe, process, workspace
 from onnx_plaidml.engines.protocol import Candidate, Device, Engine, Unavailable
 
 if TYPE_CHECKING:
     import pyopencl as cl
+
+_starting = threading.RLock()
 
 
 class OpenCLCandidate:
@@ -22,10 +24,12 @@ class OpenCLCandidate:
         self.device, self.handle, self._numbers = device, handle, numbers
 
     def problem(self) -> str | None:
-        return self._problem
+        with _starting:
+            return self._problem
 
     def open(self) -> Engine:
-        return self._engine
+        with _starting, process.signals_kept():
+            return self._engine
 
     @functools.cached_property
     def _engine(self) -> Engine:
@@ -38,13 +42,12 @@ class OpenCLCandidate:
         """Only success is remembered on disk, so that a repair takes effect at once."""
         handle = self.handle
         identity = repr((handle.platform.version, handle.name, handle.driver_version))
-        marker = cache_folder("probes") / probe.fingerprint(identity)
-        if marker.exists():
+        key = probe.fingerprint(identity)
+        if cache.read(key):
             return None
-        problem = probe.problem_with(*self._numbers)
+        problem = probe.problem_with(*self._numbers, _variables())
         if problem is None:
-            with contextlib.suppress(OSError):
-                marker.touch()
+            cache.write(key, b"works")
         elif "PoCL" in handle.platform.version and not shutil.which("ld"):
             return "PoCL needs the linker `ld` on PATH; install binutils"
         elif "unknown target CPU" in problem:
@@ -52,11 +55,26 @@ class OpenCLCandidate:
         return problem
 
 
-@functools.cache
 def candidates() -> list[Candidate]:
-    os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder("pocl")))
-    # PoCL would otherwise swallow integer division errors in the whole process.
-    os.environ.setdefault("POCL_SIGFPE_HANDLER", "0")
+    process.require_own_drivers()
+    with _starting:
+        return _started()
+
+
+@functools.cache
+def _started() -> list[Candidate]:
+    with process.environment_defaults(_variables()), process.signals_kept():
+        return _listed()
+
+
+def _variables() -> dict[str, str]:
+    """What pyopencl and the drivers read when they start."""
+    # pyopencl's own cache is a database without a bound, which fails in a read-only home.
+    folder = workspace.folder()
+    return {"PYOPENCL_NO_CACHE": "1"} | ({"POCL_CACHE_DIR": str(folder)} if folder else {})
+
+
+def _listed() -> list[Candidate]:
     try:
         import pyopencl as cl
     except (ImportError, OSError) as error:
@@ -67,6 +85,7 @@ def candidates() -> list[Candidate]:
         platforms = []
     if not platforms:
         return [_unavailable("opencl", "no OpenCL driver is installed")]
+    process.note_drivers_started()
     found: list[OpenCLCandidate] = []
     skipped: list[Candidate] = []
     taken: collections.Counter[str] = collections.Counter()

@@ -10,10 +10,10 @@ import pyopencl as cl
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.engines.opencl.binaries import build
 from onnx_plaidml.engines.opencl.compiler import generate, problems_of
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.executable import OpenCLExecutable
+from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
 from onnx_plaidml.engines.opencl.target import Target, cpu_target, gpu_target, modest
 from onnx_plaidml.engines.opencl.tuning import search
@@ -37,7 +37,7 @@ class OpenCLEngine:
         with driver_errors("open the device"):
             self._context = cl.Context([handle])
             self._storage = Storage(self._context)
-        self._program = functools.lru_cache(_MAX_PROGRAMS)(functools.partial(build, self._context))
+        self._program = functools.lru_cache(_MAX_PROGRAMS)(functools.partial(Built, self._context))
 
     def configured(self, settings: Settings) -> "OpenCLEngine":
         """An engine that shares this one's context."""
@@ -101,10 +101,7 @@ class OpenCLEngine:
     ) -> OpenCLExecutable:
         module = generate(program, target)
         with driver_errors("compile the model"):
-            built = self._program(module.source)
-            executable = OpenCLExecutable(module, built, self._storage, target)
-            executable.prime(progress)
-        return executable
+            return OpenCLExecutable(module, self._program, self._storage, target, progress)
 
 
 def target_for(handle: cl.Device) -> Target:

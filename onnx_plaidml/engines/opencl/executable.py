@@ -13,8 +13,11 @@ import pyopencl as cl
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.engines.opencl.compiler import Launch, Module, launches_in
-from onnx_plaidml.engines.opencl.memory import share_allocations
+from onnx_plaidml.engines.opencl.exiting import stop_if_exiting
+from onnx_plaidml.engines.opencl.memory import Footprint
 from onnx_plaidml.engines.opencl.ports import Allocation, Inlet, Outlet
+from onnx_plaidml.engines.opencl.process import signals_kept
+from onnx_plaidml.engines.opencl.programs import Built, parts_of
 from onnx_plaidml.engines.opencl.stages import Repeat
 from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
 from onnx_plaidml.engines.opencl.target import Target
@@ -30,10 +33,10 @@ Recorded: TypeAlias = tuple[Launch, cl.Event, Mapping[str, int]]
 class _Bound:
     """A launch with a kernel object of its own, which holds its arguments."""
 
-    def __init__(self, launch: Launch, program: cl.Program, group_size: int) -> None:
+    def __init__(self, launch: Launch, program: Built, group_size: int) -> None:
         self.launch = launch
-        self.kernel = cl.Kernel(program, launch.name)
-        device = program.devices[0]
+        self.kernel = program.kernel(launch.name)
+        device = program.device
         limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self.group = (launch.group_size or min(group_size, limit),)
         self.items = self.group
@@ -59,9 +62,21 @@ class OpenCLExecutable:
     host_origins: Collection[Any] = ()
 
     def __init__(
-        self, module: Module, program: cl.Program, storage: Storage, target: Target
+        self,
+        module: Module,
+        build: Callable[[str], Built],
+        storage: Storage,
+        target: Target,
+        progress: Progress | None = None,
     ) -> None:
         self.module = module
+        self._footprint = Footprint(module, storage.largest, storage.capacity)
+        examples = module.example_sizes()
+        self._footprint.sizes(_evaluator(examples))  # refuses before the long build
+        self._programs: dict[str, Built] = {}
+        for source, names in parts_of(module.source):
+            stop_if_exiting()
+            self._programs.update(dict.fromkeys(names, build(source)))
         self._context = storage.context
         self._queue = cl.CommandQueue(storage.context)
         self._lock = threading.Lock()
@@ -69,7 +84,10 @@ class OpenCLExecutable:
         self._recorded: list[Recorded] | None = None
         launches = list(launches_in(module.steps))
         self.kernel_count = len(launches)
-        self._bound = {launch: _Bound(launch, program, target.group_size) for launch in launches}
+        self._bound = {
+            launch: _Bound(launch, self._programs[launch.name], target.group_size)
+            for launch in launches
+        }
         arguments: dict[Buffer, list[tuple[cl.Kernel, int]]] = collections.defaultdict(list)
         for launch, bound in self._bound.items():
             for number, buffer in enumerate(launch.buffers):
@@ -82,12 +100,10 @@ class OpenCLExecutable:
         self._inlets = [Inlet(storage, arguments[buffer]) for buffer in module.inputs]
         self._outlets = [Outlet(storage, arguments[b], b.dtype) for b, _ in module.outputs]
         self._scratch = [
-            (
-                Allocation(storage, [place for buffer in group for place in arguments[buffer]]),
-                {buffer.size * buffer.dtype.itemsize for buffer in group},
-            )
-            for group in share_allocations(module)
+            Allocation(storage, [place for buffer in group for place in arguments[buffer]])
+            for group in self._footprint.groups
         ]
+        self._prime(examples, progress)
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Any]:
         return self.run_on_device(inputs, sizes, [False] * len(self._outlets))
@@ -98,7 +114,7 @@ class OpenCLExecutable:
         queue = self._queue
         results: list[Any] = []
         in_use: list[Any] = []
-        with self._lock, driver_errors("run the model"):
+        with driver_errors("run the model"), self._lock:
             try:
                 if sizes != self._sizes:
                     self._resize(sizes)
@@ -113,8 +129,10 @@ class OpenCLExecutable:
                 self._enqueue(self.module.steps, {})
                 for outlet, array, memory in wanted:
                     in_use.append(outlet.collect(queue, array, memory))
-            finally:
                 queue.finish()
+            except BaseException:
+                self._release()
+                raise
         return results
 
     @contextlib.contextmanager
@@ -133,19 +151,35 @@ class OpenCLExecutable:
             with self._lock:
                 self._queue, self._recorded = plain, None
 
-    def prime(self, progress: Progress | None) -> None:
+    def _prime(self, sizes: Mapping[str, int], progress: Progress | None) -> None:
         """Launch one work-group of each kernel, because some drivers compile only then."""
-        sizes = self.module.example_sizes()
         self._resize(sizes)
         buffers = [*self.module.inputs, *(buffer for buffer, _ in self.module.outputs)]
         for port, buffer in zip([*self._inlets, *self._outlets], buffers, strict=True):
             port.reserve(evaluate(buffer.size, sizes) * buffer.dtype.itemsize)
         distinct = {launch.name: bound for launch, bound in self._bound.items() if bound.items[0]}
-        for done, bound in enumerate(distinct.values()):
-            if progress:
-                progress(done, len(distinct))
-            bound.count(collections.defaultdict(int))
-            cl.enqueue_nd_range_kernel(self._queue, bound.kernel, bound.group, bound.group).wait()
+        try:
+            for done, bound in enumerate(distinct.values()):
+                stop_if_exiting()
+                if progress:
+                    progress(done, len(distinct))
+                bound.count(collections.defaultdict(int))
+                with signals_kept():
+                    cl.enqueue_nd_range_kernel(self._queue, bound.kernel, bound.group, bound.group)
+                    self._queue.finish()
+        finally:
+            self._queue.finish()
+            for built in dict.fromkeys(self._programs.values()):
+                built.save()
+
+    def _release(self) -> None:
+        """After a failure. Buffers too large for a GPU would fail the next, smaller run too."""
+        try:
+            self._queue.finish()
+        finally:
+            self._sizes = None
+            for allocation in (*self._scratch, *self._inlets, *self._outlets):
+                allocation.release()
 
     def _enqueue(self, steps: Sequence[Launch | Repeat], trips: dict[str, int]) -> None:
         for step in steps:
@@ -165,18 +199,23 @@ class OpenCLExecutable:
                     self._recorded.append((step, event, self._sizes or {}))
 
     def _resize(self, sizes: Mapping[str, int]) -> None:
-        @functools.cache  # a model's layers use the same few formulas
-        def value_of(size: Size) -> int:
-            try:
-                return evaluate(size, sizes)
-            except ZeroDivisionError:  # a position in an empty tensor, which nothing reads
-                return 0
-
+        value_of = _evaluator(sizes)
         self._sizes = None
-        for allocation, needs in self._scratch:
-            allocation.reserve(max(map(value_of, needs)))
+        for allocation, size in zip(self._scratch, self._footprint.sizes(value_of), strict=True):
+            allocation.reserve(size)
         for bound in self._bound.values():
             bound.resize(value_of)
         for outlet, (_, shape) in zip(self._outlets, self.module.outputs, strict=True):
             outlet.resize(tuple(map(value_of, shape)))
         self._sizes = dict(sizes)
+
+
+def _evaluator(sizes: Mapping[str, int]) -> Callable[[Size], int]:
+    @functools.cache  # a model's layers use the same few formulas
+    def value_of(size: Size) -> int:
+        try:
+            return evaluate(size, sizes)
+        except ZeroDivisionError:  # a position in an empty tensor, which nothing reads
+            return 0
+
+    return value_of

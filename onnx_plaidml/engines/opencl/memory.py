@@ -1,13 +1,50 @@
-"""Let buffers whose lifetimes do not overlap share one allocation."""
+"""The memory that a module needs. Buffers whose lifetimes do not overlap share an allocation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_plaidml.engines.opencl.compiler import Module, launches_in
 from onnx_plaidml.engines.opencl.values import Buffer
+from onnx_plaidml.errors import LimitError
+from onnx_plaidml.tile import Size
 from onnx_plaidml.tile.sizes import estimate
 
+_NODES_NAMED = 3
 
-def share_allocations(module: Module) -> list[list[Buffer]]:
+
+class Footprint:
+    def __init__(self, module: Module, largest: int, capacity: int) -> None:
+        """The device allows `largest` bytes in one allocation, and `capacity` in all."""
+        self._largest, self._capacity = largest, capacity
+        self._launches = list(launches_in(module.steps))
+        self.groups = _shared(module)
+        grouped = {buffer for group in self.groups for buffer in group}
+        used = dict.fromkeys(buffer for launch in self._launches for buffer in launch.buffers)
+        alone = [[buffer] for buffer in used if buffer not in grouped]
+        self._needs = [set(map(_bytes_in, group)) for group in (*self.groups, *alone)]
+
+    def sizes(self, value_of: Callable[[Size], int]) -> list[int]:
+        """The bytes for each of the groups, if all the buffers fit on the device."""
+        sizes = [max(map(value_of, needs)) for needs in self._needs]
+        if (size := max(sizes, default=0)) > self._largest:
+            problem = f"but the device allows {self._largest:,} in one piece"
+        elif sum(sizes) > self._capacity:
+            problem = f"and all together {sum(sizes):,}, but the device has {self._capacity:,}"
+        else:
+            return sizes[: len(self.groups)]
+        first = next(
+            launch
+            for launch in self._launches
+            if any(value_of(_bytes_in(buffer)) == size for buffer in launch.buffers)
+        )
+        nodes = ", ".join(map(str, first.origins[-_NODES_NAMED:])) or "a copy"
+        raise LimitError(f"{nodes}: a tensor needs {size:,} bytes, {problem}")
+
+
+def _bytes_in(buffer: Buffer) -> Size:
+    return buffer.size * buffer.dtype.itemsize
+
+
+def _shared(module: Module) -> list[list[Buffer]]:
     """Groups of the buffers between kernels. Each group needs one allocation, for its largest."""
     ports = {*module.inputs, *(buffer for buffer, _ in module.outputs)}
     # A repeated body counts as one step, so what it reads lives through all its trips.

@@ -11,6 +11,8 @@ from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.opencl.storage import OpenCLTensor, Storage, as_bytes
 
+_MOST_HEADROOM = 64 * 1024 * 1024
+
 Arguments = Sequence[tuple[cl.Kernel, int]]
 """Kernels, each with the number of one of its arguments."""
 
@@ -21,19 +23,24 @@ class Allocation:
     def __init__(self, storage: Storage, arguments: Arguments) -> None:
         self._storage, self._arguments = storage, arguments
         self._own: cl.Buffer | None = None
-        self._capacity = -1
+        self._capacity = 0
         self._points_at_own = False
 
     def reserve(self, size: int) -> cl.Buffer:
         """Point the arguments at this allocation's own memory, with room for `size` bytes."""
-        if size > self._capacity:
+        if self._own is None or size > self._capacity:
             # A size that has grown once is likely to go on growing.
-            self._own = self._storage.allocate(size, 0 if self._own is None else size // 2)
-            self._capacity, self._points_at_own = self._own.size, False
+            headroom = 0 if self._own is None else min(size // 2, _MOST_HEADROOM)
+            self.release()
+            memory = self._storage.allocate(size, headroom)
+            self._capacity, self._own = memory.size, memory
         if not self._points_at_own:
             self._point_at(self._own)
             self._points_at_own = True
         return self._own
+
+    def release(self) -> None:
+        self._points_at_own, self._own = False, None
 
     def _point_at(self, memory: cl.Buffer) -> None:
         self._points_at_own = False

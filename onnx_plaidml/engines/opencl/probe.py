@@ -3,7 +3,6 @@
 Run as a script, this builds and launches one kernel on the device that its arguments number.
 """
 
-import hashlib
 import os
 import platform
 import shutil
@@ -14,11 +13,11 @@ _SECONDS = 120
 _SOURCE = "kernel void probe(global float* x) { x[get_global_id(0)] = exp(x[0]) + 1; }"
 
 
-def problem_with(platform_number: int, device_number: int) -> str | None:
-    """Why the device cannot run a kernel, or None if it can."""
+def problem_with(platform_number: int, device_number: int, defaults: dict[str, str]) -> str | None:
+    """Why the device cannot run a kernel, or None if it can. `defaults` are variables."""
     command = [sys.executable, "-P", __file__, str(platform_number), str(device_number)]
     # A kernel left in PoCL's cache would hide that it can no longer build one.
-    environment = os.environ | {"POCL_KERNEL_CACHE": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    forced = {"POCL_KERNEL_CACHE": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     try:
         done = subprocess.run(
             command,
@@ -26,7 +25,7 @@ def problem_with(platform_number: int, device_number: int) -> str | None:
             capture_output=True,
             text=True,
             errors="replace",
-            env=environment,
+            env={**defaults, **os.environ, **forced},
             timeout=_SECONDS,
         )
     except subprocess.TimeoutExpired:
@@ -45,7 +44,7 @@ def fingerprint(identity: str) -> str:
     prefixes = ("POCL_", "OCL_", "OCLGRIND_", "RUSTICL_", "PYOPENCL_")
     settings = sorted(item for item in os.environ.items() if item[0].startswith(prefixes))
     machine = platform.node(), platform.release(), sys.prefix, shutil.which("ld")
-    return hashlib.sha256(repr((identity, settings, machine)).encode()).hexdigest()[:32]
+    return repr((identity, settings, machine))
 
 
 def _run_kernel(platform_number: int, device_number: int) -> None:

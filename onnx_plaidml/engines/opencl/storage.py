@@ -12,7 +12,10 @@ import pyopencl as cl
 
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.device_tensor import DeviceTensor
+from onnx_plaidml.engines.opencl import exiting
+from onnx_plaidml.engines.opencl.process import require_own_drivers
 from onnx_plaidml.errors import DeviceError
+from onnx_plaidml.limits import host_memory
 
 _SMALLEST_ALLOCATION = 64  # OpenCL has no empty buffers
 _SMALLEST_LOAN = 256 * 1024  # below this, a copy costs less than a new buffer and its mapping
@@ -26,8 +29,10 @@ _MAX_SPARE_BYTES = 64 * 1024 * 1024
 
 @contextlib.contextmanager
 def driver_errors(action: str) -> Iterator[None]:
+    require_own_drivers()
     try:
-        yield
+        with exiting.delayed():
+            yield
     except (cl.Error, MemoryError) as error:
         raise DeviceError(f"the OpenCL driver failed to {action}: {error}") from error
 
@@ -43,11 +48,12 @@ class Storage:
     def __init__(self, context: cl.Context) -> None:
         self.context = context
         device = context.devices[0]
-        self._limit = device.max_mem_alloc_size
         self._alignment = max(device.mem_base_addr_align // 8, 64)
         self._is_host_memory = not device.type & cl.device_type.GPU and bool(
             device.type & cl.device_type.CPU
         )
+        self.largest: int = device.max_mem_alloc_size
+        self.capacity: int = host_memory() if self._is_host_memory else device.global_mem_size
         self._queue = cl.CommandQueue(context)
         self._lock = threading.Lock()
         self._weights = weakref.WeakValueDictionary[tuple[int, bytes], Weights]()
@@ -55,20 +61,24 @@ class Storage:
         self._spare_bytes = self._spare_count = 0
 
     def allocate(self, size: int, headroom: int = 0) -> cl.Buffer:
-        self._require_room(size)
-        size = min(max(size + headroom, _SMALLEST_ALLOCATION), self._limit)
+        size = max(min(size + headroom, self.largest), size, _SMALLEST_ALLOCATION)
+        if self._is_host_memory:  # PoCL allocates at the first launch, and crashes if it cannot
+            return self.borrow(self.aligned_bytes(size), cl.mem_flags.READ_WRITE)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
     def all_weights(self, makers: Collection[Callable[[], Array]]) -> list[Weights]:
         """Packing, hashing and copying release the GIL, so a model's many weights use threads."""
-        if len(makers) < _FEWEST_FOR_THREADS:
-            return [self.weights(make()) for make in makers]
-        with concurrent.futures.ThreadPoolExecutor(_PACKING_THREADS) as pool:
-            return list(pool.map(lambda make: self.weights(make()), makers))
+        if len(makers) >= _FEWEST_FOR_THREADS:
+            # No thread can be started once the main one has ended, or when memory is short.
+            with (
+                contextlib.suppress(RuntimeError),
+                concurrent.futures.ThreadPoolExecutor(_PACKING_THREADS) as pool,
+            ):
+                return list(pool.map(lambda make: self.weights(make()), makers))
+        return [self.weights(make()) for make in makers]
 
     def weights(self, array: Array) -> Weights:
         """Constants are known by their bytes, since each lowering folds and packs them anew."""
-        self._require_room(array.nbytes)
         cells = as_bytes(array)
         key = cells.size, cells[:: cells.size // _SAMPLED_BYTES | 1].tobytes()
         with self._lock:
@@ -79,9 +89,8 @@ class Storage:
 
     def tensor(self, shape: tuple[int, ...], dtype: DType, size: int) -> "OpenCLTensor":
         """A tensor of `size` bytes for a kernel to fill, in the memory of a dropped one if any."""
-        self._require_room(size)
         step = max(1 << max(size.bit_length() - 3, 0), _SMALLEST_ALLOCATION)
-        capacity = min(max(-(-size // step), 1) * step, self._limit)
+        capacity = min(max(-(-size // step), 1) * step, self.largest)
         with self._lock:
             if spare := self._spare.get(capacity):
                 self._spare_bytes -= capacity
@@ -118,7 +127,6 @@ class Storage:
 
     def borrow(self, cells: Array, access: int) -> cl.Buffer:
         """A buffer in the memory of an aligned array."""
-        self._require_room(cells.nbytes)
         return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=cells)
 
     def _holds(self, memory: cl.Buffer, cells: Array) -> bool:
@@ -148,12 +156,6 @@ class Storage:
         self._spare.setdefault(memory.size, []).append(memory)
         self._spare_bytes += memory.size
         self._spare_count += 1
-
-    def _require_room(self, size: int) -> None:
-        if size > self._limit:
-            raise DeviceError(
-                f"a tensor needs {size:,} bytes; the device allows {self._limit:,} at most"
-            )
 
 
 class OpenCLTensor(DeviceTensor):

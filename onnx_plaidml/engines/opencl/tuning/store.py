@@ -4,18 +4,20 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import os
-import tempfile
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnx_plaidml.cache import cache_folder
+from onnx_plaidml import cache
 from onnx_plaidml.engines.opencl.choices import Choices
 
 VERSION = 1
 """Raise this, and migrate older files, when the format or a parameter's meaning changes."""
+
+_unsaved: dict[Path, bytes] = {}
+"""The files that could not be written, which then serve this process alone."""
 
 
 @dataclass
@@ -37,28 +39,30 @@ class Store:
     @property
     def path(self) -> Path:
         """Outside the versioned caches, so that a later release still finds it."""
-        return cache_folder("tuning", version="") / f"{digest(self._device)}.json"
+        return cache.root() / "tuning" / f"{digest(self._device)}.json"
 
     def read(self) -> dict[str, Record]:
         """A file that is missing, damaged or of another version counts as empty."""
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            stored = json.loads(self.path.read_text("utf-8"))
+        with contextlib.suppress(
+            OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError
+        ):
+            stored = json.loads(_unsaved.get(self.path) or self.path.read_bytes())
             if stored["version"] == VERSION and stored["device"] == self._device:
                 return {key: _record(**fields) for key, fields in stored["problems"].items()}
         return {}
 
     def write(self, key: str, record: Record) -> None:
-        """Replaces the file whole, so that an interrupt or a reader never meets half of one."""
         problems = {k: dataclasses.asdict(r) for k, r in (self.read() | {key: record}).items()}
         stored, path = {"version": VERSION, "device": self._device, "problems": problems}, self.path
-        handle, draft = tempfile.mkstemp(".draft", dir=path.parent)
+        data = json.dumps(stored, indent=1).encode()
         try:
-            with os.fdopen(handle, "w", encoding="utf-8") as file:
-                json.dump(stored, file, indent=1)
-            with contextlib.suppress(PermissionError):  # on Windows, while another process reads
-                Path(draft).replace(path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            cache.replace(path, data)
+            _unsaved.pop(path, None)
+        except OSError as error:
+            if path not in _unsaved:
+                warnings.warn(f"tuning results cannot be saved: {error}", stacklevel=1)
+            _unsaved[path] = data
 
 
 def digest(value: Any) -> str:

@@ -1,0 +1,69 @@
+"""What happens when the interpreter exits.
+
+Python ends a daemon thread when it next wants the GIL, which aborts the process if the thread is
+inside pyopencl. So the exit waits for those that are, and keeps the others out.
+"""
+
+import atexit
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+_inside: set[int] = set()
+_exiting_thread: int | None = None
+_chores: list[Callable[[], object]] = []
+
+
+def at_exit(chore: Callable[[], object]) -> None:
+    """Run this when no thread uses a driver any more, and not in a forked child. Last in, first."""
+    _chores.append(chore)
+
+
+@contextlib.contextmanager
+def delayed() -> Iterator[None]:
+    thread = threading.get_ident()
+    is_outermost = thread not in _inside
+    try:
+        _inside.add(thread)
+        stop_if_exiting()
+        yield
+    finally:
+        if is_outermost:
+            _inside.discard(thread)
+
+
+def stop_if_exiting() -> None:
+    """Long work calls this between its steps."""
+    if _exiting_thread is not None and _exiting_thread != threading.get_ident():
+        _inside.discard(threading.get_ident())
+        threading.Event().wait()
+
+
+class _LastHandler:
+    """Works when `atexit` drops it, since other handlers may still wait for a thread's run."""
+
+    is_due = False
+
+    def __call__(self) -> None:
+        self.is_due = True
+
+    def __del__(self) -> None:
+        global _exiting_thread
+        if self.is_due:
+            _exiting_thread = threading.get_ident()
+            while _inside - {_exiting_thread}:
+                time.sleep(0.001)
+            while _chores:
+                _chores.pop()()
+
+
+def _start_afresh() -> None:
+    _inside.clear()
+    _chores.clear()
+
+
+atexit.register(_LastHandler())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

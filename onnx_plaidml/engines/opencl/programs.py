@@ -1,0 +1,92 @@
+"""Build OpenCL programs, and keep them in the cache unless the driver has a sound one of its own.
+
+pyopencl's cache takes a lock file. A process killed at the wrong moment leaves it behind, and
+every later build then waits a minute and fails.
+"""
+
+import contextlib
+import linecache
+import re
+import threading
+import warnings
+
+import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
+
+from onnx_plaidml import cache
+from onnx_plaidml.engines.opencl import pocl_files
+from onnx_plaidml.engines.opencl.process import signals_kept
+
+_LARGEST_PART = 256 * 1024  # characters; about a second's work for PoCL
+_MOST_KERNELS_IN_A_PART = 64
+
+_building = threading.Lock()
+
+
+def parts_of(source: str) -> list[tuple[str, list[str]]]:
+    """Sources of bounded size, each with the names of its kernels.
+
+    Ctrl-C cannot end a build, and PoCL's work on each kernel grows with the whole program.
+    """
+    header, *kernels = re.split(r"(?m)^(?=kernel void )", source)
+    parts: list[list[str]] = []
+    size = 0
+    for kernel in kernels:
+        size += len(kernel)
+        if not parts or size > _LARGEST_PART or len(parts[-1]) == _MOST_KERNELS_IN_A_PART:
+            parts.append([])
+            size = len(kernel)
+        parts[-1].append(kernel)
+    return [(header + "".join(part), list(map(_name_of, part))) for part in parts]
+
+
+def _name_of(kernel: str) -> str:
+    return kernel[len("kernel void ") : kernel.index("(")].strip()
+
+
+class Built:
+    """A program. Hold on to this for as long as its kernels may be launched."""
+
+    def __init__(self, context: cl.Context, source: str, is_cached: bool = True) -> None:
+        self.device = device = context.devices[0]
+        self._context, self._source, self._options = context, source, ["-w"]
+        # A quotient that is one unit off moves a quantised value or a rounded coordinate by a step.
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        identity = device.platform.version, device.name, device.driver_version
+        key = repr((*identity, self._options, source))
+        is_pocl = device.platform.name == "Portable Computing Language"
+        with _building, warnings.catch_warnings(), signals_kept():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            self._files = pocl_files.files_for(key, self, is_cached) if is_pocl else None
+            with self._files.building() if self._files else contextlib.nullcontext():
+                needs_binary = is_cached and not has_src_build_cache(device)
+                self._program = self._through_binary(key) if needs_binary else self._from_source()
+
+    def kernel(self, name: str) -> cl.Kernel:
+        """A new kernel object, with arguments of its own."""
+        kernel = cl.Kernel(self._program, name)
+        # pyopencl writes Python for each kernel object, and leaves the text here for ever.
+        for key in list(linecache.cache):
+            if key.startswith("<generated: ") and "pyopencl" in key:
+                linecache.cache.pop(key, None)
+        return kernel
+
+    def save(self) -> None:
+        """Keep what the first launches have compiled."""
+        if self._files:
+            with _building:
+                self._files.save()
+
+    def _from_source(self) -> cl.Program:
+        return cl.Program(self._context, self._source).build(self._options, cache_dir=False)
+
+    def _through_binary(self, key: str) -> cl.Program:
+        context = self._context
+        if binary := cache.read(key):
+            with contextlib.suppress(cl.Error):
+                return cl.Program(context, context.devices, [binary]).build(self._options)
+        program = self._from_source()
+        with contextlib.suppress(cl.Error):
+            cache.write(key, bytes(program.binaries[0]))
+        return program
