@@ -32,9 +32,9 @@ def optimize(model: Path, output: Path, shapes: Mapping[str, Sequence[int]], as_
     graph = file.proto.graph
     if shapes:
         annotate(graph, inferred(file, shapes).graph)
-    before = sum(len(inner.node) for inner in protos.graphs(graph))
+    before = len(list(protos.all_nodes(graph.node)))
     folding.optimize(file.proto, file.reader)
-    after = sum(len(inner.node) for inner in protos.graphs(graph))
+    after = len(list(protos.all_nodes(graph.node)))
     report = {"nodes_before": before, "nodes_after": after}
     say_written(
         file.write(file.proto, output),

@@ -77,7 +77,7 @@ def serialised(model: onnx.ModelProto, form: str) -> bytes:
 def _contents(model: onnx.ModelProto) -> list[object]:
     inline = (tensor for _, tensor in protos.tensors(model) if not protos.is_external(tensor))
     arrays = map(onnx.numpy_helper.to_array, inline)
-    nodes = (node for graph in protos.graphs(model.graph) for node in graph.node)
+    nodes = protos.all_nodes(model.graph.node)
     return [
         *(array.tolist() if array.dtype == object else array.tobytes() for array in arrays),
         *(repr((a.f, a.floats, a.s)) for node in nodes for a in node.attribute),

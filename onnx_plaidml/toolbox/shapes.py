@@ -15,6 +15,7 @@ from onnx_plaidml.toolbox import protos
 from onnx_plaidml.toolbox.files import ModelFile
 
 _LARGEST_READ_BYTES = 1024
+_UNKNOWN_OPERATOR = "Invalid"
 _ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
 
 
@@ -33,6 +34,10 @@ def inferred(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> onnx.Model
     known = survey(dataclasses.replace(file.graph, inputs=inputs), {})
     for error in known.failures.values() if shapes else ():
         raise InputError(f"the model does not work with these shapes. {error}")
+    failed = {name for node in known.failures for name in node.outputs if name}
+    _hide_invalid(
+        model, failed | {n for n, source in file.graph.aliases.items() if source in failed}
+    )
     made = [name for node in graph.node for name in node.output]
     exact = {
         name: onnx.helper.make_tensor_type_proto(
@@ -89,6 +94,32 @@ def _hollow(model: onnx.ModelProto) -> onnx.ModelProto:
             protos.clear_data(tensor)
     # A message gives back its memory only as a whole.
     return onnx.ModelProto.FromString(light.SerializeToString())
+
+
+def _hide_invalid(model: onnx.ModelProto, failed_results: set[str]) -> None:
+    """ONNX's inference may crash on an invalid node, but it skips an unknown operator."""
+    bodies = [(model.graph.node, model.opset_import)]
+    bodies += ((function.node, function.opset_import) for function in model.functions)
+    for nodes, imports in bodies:
+        opsets = {entry.domain: entry.version for entry in imports}
+        for node in protos.all_nodes(nodes):
+            if _lacks_inputs(node, opsets.get(node.domain, 1)):
+                node.op_type = _UNKNOWN_OPERATOR
+    for node in model.graph.node:
+        if failed_results.intersection(node.output):
+            node.op_type = _UNKNOWN_OPERATOR
+
+
+def _lacks_inputs(node: onnx.NodeProto, opset: int) -> bool:
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    except (onnx.defs.SchemaError, TypeError):  # the latter for an opset beyond 32 bits
+        return False
+    optional = schema.FormalParameterOption.Optional
+    pairs = zip(node.input, schema.inputs, strict=False)
+    return len(node.input) < schema.min_input or any(
+        not name and parameter.option != optional for name, parameter in pairs
+    )
 
 
 def _propagated(model: onnx.ModelProto) -> onnx.ModelProto:

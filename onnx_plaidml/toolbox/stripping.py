@@ -62,8 +62,8 @@ def strip(file: ModelFile, seed: int | None) -> tuple[list[int], list[int]]:
 
 
 def _listed_floats_to_tensors(model: onnx.ModelProto) -> None:
-    nodes = [node for graph in protos.graphs(model.graph) for node in graph.node]
-    nodes += (node for function in model.functions for node in function.node)
+    bodies = (model.graph, *model.functions)
+    nodes = protos.all_nodes(node for body in bodies for node in body.node)
     for attribute in (a for node in nodes if node.op_type == "Constant" for a in node.attribute):
         if attribute.name == "value_floats" and not attribute.ref_attr_name:
             tensor = onnx.numpy_helper.from_array(np.array(attribute.floats, np.float32))

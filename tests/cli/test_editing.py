@@ -75,6 +75,16 @@ def test_infershape_goes_on_from_an_inner_shape(cli):
     assert "does not fit" in cli("infershape m.onnx -o o.onnx --shape a=3,5 --shape y=1", status=1)
 
 
+@pytest.mark.parametrize("node", ["y = ai.onnx.ml.LabelEncoder(x)", "y = RegexFullMatch(x)"])
+def test_infershape_passes_over_a_node_without_its_input(cli, node):
+    model = parse(f"g (string[2] x) => (y, z) {{ {node} z = Shape(x) }}", 20)
+    model.opset_import.add(domain="ai.onnx.ml", version=4)
+    model.graph.node[0].input[0] = ""
+    report = cli("infershape m.onnx -o o.onnx --json", model)
+    assert [output["type"] for output in report["outputs"]] == ["?", "int64 [1]"]
+    assert onnx.load("o.onnx").graph.node == model.graph.node
+
+
 def test_extracted_parts_make_up_the_whole(cli):
     cli("extract m.onnx --outputs features padded -o a.onnx", classifier())
     cli("extract m.onnx --inputs features --outputs flat,scores -o b.onnx")
