@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from onnx_plaidml import limits
+from onnx_plaidml.dtypes import Array
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph.aliases import without_identities
 from onnx_plaidml.graph.facts import with_facts
@@ -27,8 +28,11 @@ def convert(model: onnx.ModelProto, reader: TensorReader) -> Graph:
     context = _Context(Scope(UnusedNames(model.graph)), opsets)
     graph = _Converter(model.functions, reader).graph(model.graph, context)
     for name in graph.captures:
-        reader_node = next((node for node in graph.nodes if name in node.needs), "an output")
-        raise ModelError(f"{reader_node} reads {name!r}, which nothing defines")
+        readers = [node for node in graph.all_nodes() if name in node.inputs]
+        readers += [node for node in graph.nodes if name in node.needs]
+        raise ModelError(
+            f"{readers[0] if readers else 'an output'} reads {name!r}, which nothing defines"
+        )
     return with_facts(graph)
 
 
@@ -53,14 +57,15 @@ class _Converter:
         self._functions = {(_domain(f.domain), text(f.name), f.overload): f for f in functions}
         self._limits = limits.current()
         self._expansions: dict[_FunctionId, int] = {}
+        self._arrays: dict[int, tuple[object, Array]] = {}
         self._inlined = 0
         self._outermost_call: Node | None = None
 
     def graph(self, proto: onnx.GraphProto, context: _Context) -> Graph:
         scope = context.scope
         inputs = tuple(value_info(scope.define(text(i.name)), i.type) for i in proto.input)
-        weights = {t.name: self._reader.dense(t) for t in proto.initializer}
-        weights |= {t.values.name: self._reader.sparse(t) for t in proto.sparse_initializer}
+        weights = {t.name: self._array(t) for t in proto.initializer}
+        weights |= {t.values.name: self._array(t) for t in proto.sparse_initializer}
         initializers = {scope.define(text(name)): array for name, array in weights.items()}
         given = {*initializers, *(info.name for info in inputs)}
         nodes = list(self._nodes(proto.node, context))
@@ -83,7 +88,7 @@ class _Converter:
             elif node.domain or "" in context.opsets:
                 yield node
             else:
-                raise ModelError(f"the model imports no opset for {node}")
+                raise ModelError(f"the model imports no opset for {node}; is it truncated?")
 
     def _node(self, proto: onnx.NodeProto, context: _Context) -> Node:
         scope, domain = context.scope, _domain(proto.domain)
@@ -158,15 +163,21 @@ class _Converter:
                 return tuple(self._value(item, context) for item in value)
             case bytes():
                 return value.decode(errors="surrogateescape")
-            case onnx.TensorProto():
-                return self._reader.dense(value)
-            case onnx.SparseTensorProto():
-                return self._reader.sparse(value)
+            case onnx.TensorProto() | onnx.SparseTensorProto():
+                return self._array(value)
             case onnx.GraphProto():
                 return self.graph(value, context.within(context.scope.of_subgraph()))
             case onnx.TypeProto():
                 return value_info("", value)
         return value
+
+    def _array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        """All calls of a function share its tensors. A proto keeps its id while it is held."""
+        if id(tensor) not in self._arrays:
+            is_dense = isinstance(tensor, onnx.TensorProto)
+            read: Any = self._reader.dense if is_dense else self._reader.sparse
+            self._arrays[id(tensor)] = tensor, read(tensor)
+        return self._arrays[id(tensor)][1]
 
     def _expansion(self, function_id: _FunctionId, depth: int = 0) -> int:
         """The fewest nodes that a call stands for, found without expanding it."""

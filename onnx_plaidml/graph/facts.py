@@ -70,7 +70,10 @@ def _makes_text(node: Node) -> bool:
         case "CastLike":
             return 1 in node.text_inputs
         case "Constant":
-            return any(np.asarray(v).dtype.kind in "OU" for v in node.attributes.values())
+            return any(
+                value.dtype == STRING if isinstance(value, np.ndarray) else "string" in name
+                for name, value in node.attributes.items()
+            )
     return node.operator in _MAKE_TEXT or (
         bool(node.text_inputs) and node.operator not in _MAKE_NUMBERS
     )

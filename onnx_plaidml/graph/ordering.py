@@ -12,8 +12,9 @@ def sorted_nodes(nodes: Sequence[Node]) -> tuple[Node, ...]:
     producers: dict[str, int] = {}
     for position, node in enumerate(nodes):
         for name in filter(None, node.outputs):
-            if producers.setdefault(name, position) != position:
+            if name in producers:
                 raise ModelError(f"{name!r} is defined by {nodes[producers[name]]} and by {node}")
+            producers[name] = position
     readers: list[list[int]] = [[] for _ in nodes]
     waiting = [0] * len(nodes)
     for position, node in enumerate(nodes):
@@ -30,6 +31,16 @@ def sorted_nodes(nodes: Sequence[Node]) -> tuple[Node, ...]:
             if not waiting[reader]:
                 heapq.heappush(ready, reader)
     if len(order) < len(nodes):
-        stuck = next(node for node, count in zip(nodes, waiting, strict=True) if count)
-        raise ModelError(f"the graph has a cycle: {stuck} can never run")
+        node, name = _on_a_cycle([n for n, count in zip(nodes, waiting, strict=True) if count])
+        raise ModelError(f"the graph has a cycle: {node} needs {name!r}, which needs its result")
     return tuple(order)
+
+
+def _on_a_cycle(stuck: Sequence[Node]) -> tuple[Node, str]:
+    """A node and what it waits for. Other stuck nodes may only be downstream of the cycle."""
+    producers = {name: node for node in stuck for name in node.outputs}
+    node, awaited = stuck[0], {}
+    while node not in awaited:
+        awaited[node] = next(name for name in node.needs if name in producers)
+        node = producers[awaited[node]]
+    return node, awaited[node]
