@@ -11,6 +11,7 @@ from onnx_plaidml.ops.registry import (
     resolve,
     stages_of,
 )
+from onnx_plaidml.ops.streams import random_stream
 from onnx_plaidml.ops.subgraph import Subgraph
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Stage",
     "Subgraph",
     "check_supported",
+    "random_stream",
     "resolve",
     "stages_of",
 ]

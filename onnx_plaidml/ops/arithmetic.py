@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.checks import require, require_one_of
 from onnx_plaidml.ops.powers import power
-from onnx_plaidml.ops.precision import rounded_once, widen
+from onnx_plaidml.ops.precision import require_number, rounded_once, widen
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Tensor
 from onnx_plaidml.tile.functions import common_type
@@ -35,6 +35,12 @@ def _aligned(b: Tensor, a: Tensor, axis: int) -> Tensor:
     return tile.reshape(b, (*b.shape, *[1] * (a.rank - start - b.rank)))
 
 
+def logical(x: Tensor) -> Tensor:
+    """Tile would work on the bits of an integer, which is the job of other operators."""
+    require(x.dtype == dtypes.BOOL, f"the input is {dtypes.name_of(x.dtype)}; expected bool")
+    return x
+
+
 _register_binary("Add", lambda a, b: a + b)
 _register_binary("Sub", lambda a, b: a - b)
 _register_binary("Mul", lambda a, b: a * b)
@@ -45,9 +51,9 @@ _register_binary("Less", lambda a, b: a < b)
 _register_binary("Greater", lambda a, b: a > b)
 _register_binary("LessOrEqual", lambda a, b: a <= b, since=12)
 _register_binary("GreaterOrEqual", lambda a, b: a >= b, since=12)
-_register_binary("And", lambda a, b: a & b)
-_register_binary("Or", lambda a, b: a | b)
-_register_binary("Xor", lambda a, b: a ^ b)
+_register_binary("And", lambda a, b: logical(a) & b)
+_register_binary("Or", lambda a, b: logical(a) | b)
+_register_binary("Xor", lambda a, b: logical(a) ^ b)
 _register_binary("BitwiseAnd", lambda a, b: a & b, since=18)
 _register_binary("BitwiseOr", lambda a, b: a | b, since=18)
 _register_binary("BitwiseXor", lambda a, b: a ^ b, since=18)
@@ -98,9 +104,9 @@ def max_(*terms: Tensor) -> Tensor:
     return functools.reduce(tile.maximum, terms)
 
 
-def _require_operands(terms: Sequence[Tensor | None]) -> None:
-    require(terms and None not in terms, "an input is left out")
-    common_type([term.dtype for term in terms if term is not None])
+def _require_operands(terms: Sequence[Tensor]) -> None:
+    require(terms, "it has no inputs")
+    common_type([term.dtype for term in terms])
 
 
 @operator("Where", since=9)
@@ -128,6 +134,7 @@ def clip_to_attributes(
 def clip_to_optional_attributes(
     x: Tensor, *, min: float | None = None, max: float | None = None
 ) -> Tensor:
+    require_number(x)
     return clip(x, _bound(min, x), _bound(max, x))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import BOOL, FLOAT64, INT64, DType
-from onnx_plaidml.graph.tensors import dtype_of
 from onnx_plaidml.ops.checks import (
+    as_indices,
     require,
     require_broadcast,
     require_one_of,
@@ -16,7 +16,7 @@ from onnx_plaidml.ops.checks import (
     require_shape,
 )
 from onnx_plaidml.ops.gathering import positions_within
-from onnx_plaidml.ops.precision import require_float, rounded_once, widen
+from onnx_plaidml.ops.precision import float_type, require_float, rounded_once, widen
 from onnx_plaidml.ops.reductions import max_along, sum_along
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.softmax import softmax
@@ -60,6 +60,11 @@ def attention(
     keys = tile.iota(k.shape[2])
     if key_counts is not None:
         require_shape("nonpad_kv_seqlen", key_counts, q.shape[:1])
+        key_counts = tile.cast(as_indices("nonpad_kv_seqlen", key_counts), INT64)
+        outside = (key_counts < 0) | (key_counts > k.shape[2])
+        key_counts = tile.checked(
+            key_counts, outside, "a count in nonpad_kv_seqlen is out of range"
+        )
         first_query = tile.along(key_counts, 0, 4) - q.shape[2]
         visible.append(keys < tile.along(key_counts, 0, 4))
     queries = tile.along(tile.iota(q.shape[2]), 2, 4) + tile.scalar(first_query, INT64)
@@ -94,7 +99,7 @@ def attention_with_broadcast_mask(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Here a mask with one column holds for all keys. Later versions pad it."""
     if mask is not None and mask.shape[-1:] == (1,):
-        keys = k.shape[-2] + (0 if past_key is None else past_key.shape[-2])
+        keys = tile.total(x.shape[-2] for x in (k, past_key) if x is not None and x.rank > 1)
         mask = tile.broadcast_to(mask, (*mask.shape[:-1], keys))
     return attention(
         *(q, k, v, mask, past_key, past_value),
@@ -242,9 +247,9 @@ def _softmax_factors(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _precision(softmax_precision: int | None, q: Tensor) -> DType:
-    dtype = dtype_of(softmax_precision) if softmax_precision else dtypes.widened(q.dtype)
-    require(dtypes.is_float(dtype), f"softmax_precision is {dtype}; expected a float")
-    return dtype
+    if not softmax_precision:
+        return dtypes.widened(q.dtype)
+    return float_type("softmax_precision", softmax_precision)
 
 
 def _modified(name: str, graph: Subgraph | None, x: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ import onnx
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.graph.tensors import dtype_of
+from onnx_plaidml.graph import bit_width, dtype_of
 from onnx_plaidml.ops.checks import require, require_one_of
-from onnx_plaidml.ops.narrow_types import ROUND_MODES, bit_width, convert, decoded
+from onnx_plaidml.ops.narrow_types import ROUND_MODES, convert, decoded
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Tensor
 

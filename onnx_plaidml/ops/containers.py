@@ -8,6 +8,7 @@ import numpy as np
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.checks import axis_of, require
 from onnx_plaidml.ops.host_values import as_tensor, one_integer, require_data, require_one_type
 from onnx_plaidml.ops.registry import host_step
@@ -87,6 +88,7 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int = 0)
     shapes = list(dict.fromkeys(x.shape for x in sequence))
     others = shapes if new_axis else {(len(s), s[:axis], s[axis + 1 :]) for s in shapes}
     require_data(len(others) == 1, f"shapes {shapes[:8]} cannot be joined along axis {axis}")
+    require_room([sum(x.size for x in sequence)], sequence[0].dtype)
     return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
 
 

@@ -10,8 +10,16 @@ import numpy as np
 from onnx_plaidml.dtypes import BOOL, INT64, STRING, Array, DType
 from onnx_plaidml.errors import InputError, ModelError
 from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.limits import require_room
+from onnx_plaidml.ops.bounds import require_bounded, require_few_axes
 from onnx_plaidml.ops.checks import axis_of, require
-from onnx_plaidml.ops.host_values import as_tensor, one_integer, one_value, require_data
+from onnx_plaidml.ops.host_values import (
+    as_tensor,
+    one_integer,
+    one_value,
+    require_data,
+    require_one_type,
+)
 from onnx_plaidml.ops.registry import host_step
 from onnx_plaidml.ops.subgraph import Subgraph
 
@@ -34,14 +42,14 @@ def loop(
     going = condition is None or one_value("the condition", condition)
     trip_info, condition_info, *_ = body.inputs
     true = _scalar(True, BOOL, condition_info)
-    rows = []
+    rows: list[list[Any]] = []
     for trip in trips:
         if not going:
             break
         verdict, *results = body(_scalar(trip, INT64, trip_info), true, *carried)
         going = one_value("the body's condition", verdict)
         carried = tuple(results[:count])
-        rows.append(results[count:])
+        _append(rows, results[count:])
     first_inputs = _scalar(0, INT64, trip_info), true, *carried
     return *carried, *(_stacked(rows) if rows else _no_rows(body, first_inputs, 1 + count))
 
@@ -86,10 +94,11 @@ def scan_batches(
         stacks = _no_rows(body, first_inputs, len(states))
         return *states, *(y.reshape(0, longest, *y.shape[1:]) for y in stacks)
     lengths = np.full(batch, longest) if lengths is None else as_tensor("sequence_lens", lengths)
+    require(lengths.dtype.kind in "iu", f"sequence_lens is {lengths.dtype}; expected integers")
     fits = lengths.shape == (batch,) and all(0 <= length <= longest for length in lengths)
     require_data(fits, f"sequence_lens must be {batch} lengths from 0 to {longest}")
     rows = []
-    for n, length in enumerate(lengths):
+    for n, length in enumerate(lengths.tolist()):
         pieces = _directed("directions", directions, [x[n, :length] for x in scanned])
         finals, stacks = _scan_forward(body, [state[n, ...] for state in states], pieces)
         padding = (_filled((longest - length, *y.shape[1:]), y.dtype) for y in stacks)
@@ -115,11 +124,11 @@ def _scan_forward(
     count = len(states)
     if not lengths[0]:
         return states, _no_rows(body, [*states, *(_blank(x, 1) for x in scanned)], count)
-    rows = []
+    rows: list[list[Any]] = []
     for step in range(lengths[0]):
         results = body(*states, *(x[step, ...] for x in scanned))
         states = results[:count]
-        rows.append(results[count:])
+        _append(rows, results[count:])
     return states, _stacked(rows)
 
 
@@ -135,12 +144,21 @@ def _directed(name: str, directions: Sequence[int] | None, tensors: list[Array])
     return [x[::-1] if back else x for x, back in zip(tensors, directions, strict=True)]
 
 
+def _append(rows: list[list[Any]], row: list[Any]) -> None:
+    """Keep a trip's scan outputs, unless they grow past the limit. With none, one row will do."""
+    if row or not rows:
+        rows.append(row)
+    for value in row:
+        require_room((len(rows), *as_tensor("a scan output", value).shape), value.dtype)
+
+
 def _stacked(rows: Sequence[Sequence[Any]]) -> list[Array]:
     """For each scan output, its values from all trips along a new first axis."""
     stacks = []
     for column in zip(*rows, strict=True):
         shapes = list(dict.fromkeys(as_tensor("a scan output", value).shape for value in column))
         require_data(len(shapes) == 1, f"a scan output changes shape between trips: {shapes[:2]}")
+        require_one_type(column)
         stacks.append(np.stack(column))
     return stacks
 
@@ -159,7 +177,11 @@ def _no_rows(body: Subgraph, first_inputs: Sequence[Any], start: int) -> list[Ar
     stacks = []
     for name, dtype, shape, _ in declared:
         require(dtype is not None, f"no trip ran, and the scan output {name!r} declares no type")
-        stacks.append(np.empty([0, *(s if isinstance(s, int) else 0 for s in shape or ())], dtype))
+        sizes = [0, *(size if isinstance(size, int) else 0 for size in shape or ())]
+        assert dtype is not None
+        require_few_axes(len(sizes))
+        require_bounded(f"the scan output {name!r}", sizes, dtype)
+        stacks.append(np.empty(sizes, dtype))
     return stacks
 
 
@@ -169,6 +191,7 @@ def _is_complete(info: ValueInfo) -> bool:
 
 
 def _scalar(value: int, dtype: DType, declared: ValueInfo) -> Array:
+    require_few_axes(len(declared.shape or ()))
     return np.full([1] * len(declared.shape or ()), value, dtype)
 
 

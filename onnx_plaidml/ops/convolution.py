@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx_plaidml import tile
 from onnx_plaidml.ops.checks import require
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.ops.windows import slide
+from onnx_plaidml.ops.windows import require_kernel, slide
 from onnx_plaidml.tile import Index, Tensor
 
 
@@ -22,12 +22,10 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    shapes = f"input {tile.describe(x.shape)} and weights {tile.describe(w.shape)}"
-    require(x.rank == w.rank >= 3, f"{shapes} must have one rank, 3 or more")
+    shapes = require_kernel(x, w, kernel_shape)
     features, channels, *kernel = w.shape
     fits = group >= 1 and tile.same(x.shape[1], channels * group) and not features % group
     require(fits, f"the channels of {shapes} do not fit {group} group(s)")
-    require(tile.same_shape(kernel_shape or kernel, kernel), "kernel_shape is not the weights'")
     window = slide(
         x.shape[2:], kernel, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from onnx_plaidml import tile
-from onnx_plaidml.ops.checks import axis_of, require
+from onnx_plaidml.ops.checks import axis_of, only
 from onnx_plaidml.ops.precision import rounded_once
 from onnx_plaidml.ops.reductions import log_sum_exp
 from onnx_plaidml.ops.registry import operator
@@ -17,8 +17,7 @@ _RADIX = 8
 def _register(name: str, since: int, aggregate: Aggregate) -> None:
     @operator(name, since, sizes=["axis"])
     def running(x: Tensor, axis: Sequence[Size], *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-        require(len(axis) == 1, f"axis has {len(axis)} values; expected one")
-        along = axis_of(axis[0], x.rank)
+        along = axis_of(only("axis", axis), x.rank)
         y = tile.cumulate(aggregate, _reversed(x, along) if reverse else x, along)
         if exclusive:
             cell = tile.indexes("i", x.shape)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from onnx_plaidml import tile
+from onnx_plaidml.errors import LimitError
 from onnx_plaidml.ops.checks import require
 from onnx_plaidml.ops.precision import widen
 from onnx_plaidml.ops.registry import operator
@@ -14,11 +15,16 @@ from onnx_plaidml.tile import Index, Read, Size, Tensor
 from onnx_plaidml.tile.sizes import estimate
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+_MOST_RIVALS = 8
+"""The cheapest pair is sought among so many operands, since the search takes their square."""
+_MOST_OPERANDS = 256
 
 
 @operator("Einsum", since=12)
 def einsum(*operands: Tensor, equation: str) -> Tensor:
-    require(operands and all(x is not None for x in operands), "an input is left out")
+    require(operands, "it has no inputs")
+    if len(operands) > _MOST_OPERANDS:
+        raise LimitError(f"it has {len(operands)} operands; at most {_MOST_OPERANDS} are possible")
     terms, output = _parse(equation, [x.rank for x in operands])
     indexes = _indexes(terms, operands)
     reads = [
@@ -30,7 +36,8 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         # What only one operand has is summed before any product repeats it.
         reads = [_summed([read], _needed(axes, reads, [read])) for read in reads]
     while len(reads) > 2:
-        pair = min(itertools.combinations(reads, 2), key=lambda p: _cells(axes, reads, p))
+        pairs = itertools.combinations(reads[:_MOST_RIVALS], 2)
+        pair = min(pairs, key=lambda pair: _cells(axes, reads, pair))
         product = _summed(pair, _needed(axes, reads, pair))
         reads = [read for read in reads if read not in pair] + [product]
     return tile.cast(_contracted(axes, reads), operands[0].dtype)

@@ -8,7 +8,8 @@ import math
 
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT64, DType
-from onnx_plaidml.ops.checks import axis_of, require, require_rank, require_shape
+from onnx_plaidml.ops.bounds import require_bounded
+from onnx_plaidml.ops.checks import axis_of, only, require, require_rank, require_shape
 from onnx_plaidml.ops.precision import rounded_once
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Index, Shape, Size, Tensor
@@ -35,6 +36,7 @@ def dft(
     to_real = inverse and onesided
     n = _single("dft_length", length, 2 * (x.shape[along] - 1) if to_real else x.shape[along])
     require(n >= 1, "the transform's length must be at least 1")
+    require_bounded("a transform", [n], x.dtype)
     rows = tile.move_axis(x, along, x.rank - 2)
     y = tile.reshape(rows, (tile.product(rows.shape[:-2]), *rows.shape[-2:]))
     if to_real:
@@ -89,8 +91,7 @@ def _require_signal(x: Tensor) -> None:
 
 
 def _single(name: str, values: Shape | None, default: Size) -> Size:
-    require(values is None or len(values) == 1, f"{name} must be one number")
-    return default if values is None else values[0]
+    return default if values is None else only(name, values)
 
 
 def _with_length(x: Tensor, n: Size) -> Tensor:

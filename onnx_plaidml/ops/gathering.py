@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import axis_of, require, require_one_of
+from onnx_plaidml.ops.checks import as_indices, axis_of, require, require_one_of, require_shape
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Index, Read, Size, Tensor
 from onnx_plaidml.tile.tensors import Position
@@ -13,10 +13,9 @@ from onnx_plaidml.tile.tensors import Position
 
 def positions_within(indices: Tensor, size: Size) -> Tensor:
     """Indexes counted from the front. One outside `[-size, size)` fails the run."""
-    name = dtypes.name_of(indices.dtype)
-    require(dtypes.is_integer(indices.dtype), f"indices must be integers, not {name}")
+    indices = as_indices("indices", indices)
     require(size != 0 or not indices.size, "an index is out of range for an empty axis")
-    if indices.dtype != dtypes.INT32:
+    if indices.dtype == dtypes.INT32 and size >= 2**31:
         indices = tile.cast(indices, dtypes.INT64)
     if isinstance(indices, tile.Constant) and indices.array.size:
         low, high = int(indices.array.min()), int(indices.array.max())
@@ -50,6 +49,14 @@ def tuple_positions(indices: Tensor, sizes: Sequence[Size]) -> tuple[tuple[Index
     return which, [
         positions_within(c, size)[which] for c, size in zip(columns, sizes, strict=False)
     ]
+
+
+def sequence_lengths(lengths: Tensor, batch: Size, steps: Size) -> Tensor:
+    """One length for each sequence. One outside `[0, steps]` fails the run."""
+    require_shape("sequence_lens", lengths, [batch])
+    lengths = as_indices("sequence_lens", lengths)
+    outside = (lengths < 0) | (lengths > steps)
+    return tile.checked(lengths, outside, "a sequence length is out of range")
 
 
 @operator("Gather", since=1)
@@ -97,12 +104,9 @@ def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
     require_one_of("(batch_axis, time_axis)", (batch_axis, time_axis), ((0, 1), (1, 0)))
-    fits = x.rank >= 2 and tile.same_shape(lengths.shape, [x.shape[batch_axis]])
-    shapes = f"{tile.describe(lengths.shape)} does not fit {tile.describe(x.shape)}"
-    require(fits, f"sequence_lens {shapes}")
+    require(x.rank >= 2, f"the input has rank {x.rank}; expected 2 or more")
     cell, steps = tile.indexes("i", x.shape), x.shape[time_axis]
-    outside = (lengths < 0) | (lengths > steps)
-    lengths = tile.checked(lengths, outside, "a sequence length is out of range")
+    lengths = sequence_lengths(lengths, x.shape[batch_axis], steps)
     ends, time = tile.along(lengths, batch_axis, 2), tile.iota(steps, lengths.dtype)
     time = tile.along(time, time_axis, 2)
     positions: list[Position] = list(cell)

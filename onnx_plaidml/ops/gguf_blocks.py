@@ -7,26 +7,37 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
 
-from onnx_plaidml import dtypes, tile
+from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT16, FLOAT32, INT32, UINT8, UINT16, Array
-from onnx_plaidml.errors import UnsupportedError
-from onnx_plaidml.graph.tensors import dtype_of
+from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.checks import require, require_one_of
-from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.extras import imported
+from onnx_plaidml.ops.precision import float_type
+from onnx_plaidml.ops.registry import register
 from onnx_plaidml.tile import Index, Tensor
 
 
-@operator("DequantizePacked", since=29)
+def _import_codebooks(node: Node) -> None:
+    if node.attributes["format"].startswith(("gguf:iq1", "gguf:iq2", "gguf:iq3")):
+        _codebooks()
+
+
+def _codebooks() -> ModuleType:
+    """The formats' makers publish these in `gguf`."""
+    return imported("gguf", "quants", "gguf")
+
+
+@register("DequantizePacked", since=29, import_extra=_import_codebooks)
 def dequantize_packed(
     x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Tensor:
     require_one_of("format", format, _FORMATS)
     values, size, decode = _FORMATS[format]
-    dtype = dtype_of(output_dtype)
-    require(dtypes.is_float(dtype), f"output_dtype is {dtype}; expected a float")
+    dtype = float_type("output_dtype", output_dtype)
     whole = shape and min(shape) >= 0 and shape[-1] % values == 0
     require(whole, f"the rows of shape {list(shape)} are not whole blocks of {values}")
     count = math.prod(shape) // values
@@ -161,14 +172,8 @@ def _iq4_xs(b: _Blocks) -> Tensor:
 
 
 def _grid(name: str, codes: Tensor) -> Tensor:
-    """For each code, its vector in a codebook. The formats' makers publish these in `gguf`."""
-    try:
-        from gguf import quants
-    except ImportError:
-        raise UnsupportedError(
-            "the codebooks of this format are in the gguf package: pip install gguf"
-        ) from None
-    layout = getattr(quants, name)
+    """For each code, its vector in a codebook."""
+    layout = getattr(_codebooks(), name)
     layout.init_grid()
     return _look_up(layout.grid.reshape(layout.grid_shape), codes)
 

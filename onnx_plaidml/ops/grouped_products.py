@@ -1,7 +1,7 @@
 """GroupedMatMul: each row is multiplied by the matrices that it selects."""
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import require_rank, require_shape
+from onnx_plaidml.ops.checks import as_indices, require, require_rank, require_shape
 from onnx_plaidml.ops.matrices import multiply
 from onnx_plaidml.ops.reductions import sum_along
 from onnx_plaidml.ops.registry import operator
@@ -16,6 +16,8 @@ def grouped_matmul(
     require_rank("weights", weights, 3)
     require_rank("group_indices", choices, 2)
     require_shape("group_indices", choices, (x.shape[0], choices.shape[1]))
+    choices = as_indices("group_indices", choices)
+    require(weights.shape[0] or not choices.size, "there are selections but no groups")
     groups, columns = weights.shape[0], weights.shape[1 if transB else 2]
     if groups == 0 or choices.size <= groups:
         rows = tile.reshape(x, (x.shape[0], 1, 1, x.shape[1]))

@@ -35,6 +35,18 @@ def one_integer(name: str, value: Any) -> int:
     return number
 
 
+def one_real(name: str, value: Any) -> float:
+    number = one_value(name, value)
+    require(isinstance(number, int | float), f"{name} is {number!r}; expected a real number")
+    return number
+
+
+def require_floats(name: str, array: Array) -> None:
+    require(
+        dtypes.is_float(array.dtype), f"{name} is {dtypes.name_of(array.dtype)}; expected floats"
+    )
+
+
 def require_one_type(tensors: Sequence[Array]) -> None:
     names = sorted(map(dtypes.name_of, {tensor.dtype for tensor in tensors}))
     require(len(names) <= 1, f"the tensors must have one type, but have {' and '.join(names)}")

@@ -1,7 +1,12 @@
 """Classification losses."""
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import require, require_one_of, require_shape
+from onnx_plaidml.ops.checks import (
+    as_indices,
+    require_channels,
+    require_one_of,
+    require_shape,
+)
 from onnx_plaidml.ops.precision import require_float, rounded_once, widen
 from onnx_plaidml.ops.reductions import sum_along
 from onnx_plaidml.ops.registry import operator
@@ -20,7 +25,8 @@ def negative_log_likelihood(
     reduction: str = "mean",
 ) -> Tensor:
     require_one_of("reduction", reduction, ("none", "sum", "mean"))
-    require(x.rank >= 2, f"the input has rank {x.rank}; expected a batch and a class axis")
+    require_channels(x)
+    labels = as_indices("the target", labels)
     require_shape("the target", labels, (x.shape[0], *x.shape[2:]))
     cell = tile.indexes("i", labels.shape)
     loss = -tile.gather(cell, x, (cell[0], labels[cell], *cell[1:]))

@@ -1,28 +1,25 @@
 """Operators that choose each cell by comparing its position with something."""
 
-import math
-
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import INT64
-from onnx_plaidml.graph.tensors import dtype_of
-from onnx_plaidml.ops.checks import axis_of, require, require_rank
-from onnx_plaidml.ops.registry import Numbers, operator
+from onnx_plaidml.graph import dtype_of
+from onnx_plaidml.ops.checks import as_indices, axis_of, only, require, require_rank, require_shape
+from onnx_plaidml.ops.registry import Numbers, operator, register
 from onnx_plaidml.tile import Size, Tensor
 
 
-@operator("OneHot", since=11, numbers=["depth"])
+@register("OneHot", since=11, numbers=["depth"])
 def one_hot(indices: Tensor, depth: Numbers, values: Tensor, *, axis: int = -1) -> Tensor:
     indices = tile.cast(indices, INT64)
     indices = tile.where(indices < 0, indices + _class_count(depth), indices)
     return one_hot_from_front(indices, depth, values, axis=axis)
 
 
-@operator("OneHot", since=9, numbers=["depth"])
+@register("OneHot", since=9, numbers=["depth"])
 def one_hot_from_front(
     indices: Tensor, depth: Numbers, values: Tensor, *, axis: int = -1
 ) -> Tensor:
-    fits = tile.same_shape(values.shape, [2])
-    require(fits, f"values has shape {tile.describe(values.shape)}; expected [2]")
+    require_shape("values", values, [2])
     axis = axis_of(axis, indices.rank + 1)
     classes = tile.along(tile.iota(_class_count(depth)), axis, indices.rank + 1)
     chosen = tile.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
@@ -31,12 +28,11 @@ def one_hot_from_front(
 
 
 def _class_count(depth: Numbers) -> Size:
-    require(len(depth.values) == 1, f"depth has {len(depth.values)} elements; expected one")
-    (count,) = depth.values
-    if isinstance(count, float):
-        require(math.isfinite(count), f"depth is {count}")
-        return int(count)
-    return count
+    count = only("depth", depth.values)
+    if not isinstance(count, int | float):
+        return count
+    require(0 <= count < 2**63, f"depth is {count}; expected a number of classes")
+    return int(count)
 
 
 @operator("EyeLike", since=9, shapes=["x"])
@@ -52,6 +48,7 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     diagonal, columns = _positions(x)
     if k is not None:
         require(k.size == 1, f"k has shape {tile.describe(k.shape)}; expected a scalar")
+        k = tile.cast(as_indices("k", k), INT64)
         diagonal += tile.clamp(tile.reshape(k, ()), -x.shape[-2], x.shape[-1])
     kept = columns >= diagonal if upper else columns <= diagonal
     return tile.where(kept, x, tile.zeros((), x.dtype))

@@ -1,4 +1,7 @@
-"""The `com.microsoft` operators that onnxruntime's optimiser leaves in the models it saves."""
+"""The `com.microsoft` operators that onnxruntime's optimiser leaves in the models it saves.
+
+They need nothing but `operator`, the very decorator that `onnx_plaidml.extend` offers to users.
+"""
 
 from collections.abc import Callable, Sequence
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from onnx_plaidml.graph import bit_width
 from onnx_plaidml.tile import Tensor
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -20,12 +21,6 @@ def is_narrow_float(dtype: DType) -> bool:
 
 def is_narrow_integer(dtype: DType) -> bool:
     return dtype.name in ("int4", "uint4", "int2", "uint2")
-
-
-def bit_width(dtype: DType) -> int:
-    if is_narrow_float(dtype):
-        return ml_dtypes.finfo(dtype).bits
-    return ml_dtypes.iinfo(dtype).bits if is_narrow_integer(dtype) else 8 * dtype.itemsize
 
 
 def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_plaidml.dtypes import STRING, Array
+from onnx_plaidml.dtypes import FLOAT32, STRING, Array
+from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.checks import require, require_one_of
 from onnx_plaidml.ops.registry import host_step
 
@@ -33,12 +34,14 @@ def tf_idf_vectorizer(
     require(pool, f"this input needs {'pool_strings' if x.dtype == STRING else 'pool_int64s'}")
     grams = _pooled_grams(pool, ngram_counts)
     require(len(ngram_indexes) == len(grams), f"ngram_indexes must have {len(grams)} values")
-    require(min(ngram_indexes) >= 0, "ngram_indexes has a negative value")
+    require(min(ngram_indexes, default=-1) >= 0, "ngram_indexes is empty or has a negative value")
+    require(x.dtype == STRING or x.dtype.kind in "iu", f"X is {x.dtype}; expected text or integers")
     require(len(weights) in (0, len(grams)), f"weights must have {len(grams)} values")
 
     columns = dict(zip(grams, ngram_indexes, strict=True))
     lengths = range(min_gram_length, min(max_gram_length, len(ngram_counts)) + 1)
     rows = np.atleast_2d(x).tolist()
+    require_room((len(rows) or 1, max(ngram_indexes) + 1), FLOAT32)
     counts = np.zeros((len(rows), max(ngram_indexes) + 1), np.float32)
     for row, tokens in zip(counts, rows, strict=True):
         np.add.at(row, np.fromiter(_found(tokens, columns, lengths, max_skip_count), np.int64), 1)

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.graph.tensors import dtype_of
+from onnx_plaidml.graph import dtype_of
 from onnx_plaidml.ops.batch_normalization import EPSILON
 from onnx_plaidml.ops.checks import (
     axes_of,
     axis_of,
     require,
     require_broadcast,
+    require_channels,
     require_one_of,
     require_shape,
 )
 from onnx_plaidml.ops.powers import raised
-from onnx_plaidml.ops.precision import require_float, rounded_once, widen
+from onnx_plaidml.ops.precision import float_type, require_float, rounded_once, widen
 from onnx_plaidml.ops.reductions import mean_along, sum_along
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Index, Tensor
@@ -50,7 +51,7 @@ def rms_normalization(
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = EPSILON
 ) -> Tensor:
-    _require_channels(x)
+    require_channels(x)
     standard, _, _ = _standardized(x, range(2, x.rank), epsilon)
     return _affine_by_channel(standard, scale, bias)
 
@@ -107,18 +108,19 @@ def local_response_normalization(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Tensor:
-    _require_channels(x)
+    require_channels(x)
     require(size >= 1, f"size is {size}; expected at least 1")
     n, c, *pixel = cell = tile.indexes("i", x.shape)
-    energy = tile.sum_over(cell, (x * x)[n, c + Index("r", size) - (size - 1) // 2, *pixel])
+    # A window that reaches further than there are channels finds nothing more.
+    before, after = (min(reach, c.extent) for reach in ((size - 1) // 2, size // 2))
+    energy = tile.sum_over(cell, (x * x)[n, c + Index("r", before + 1 + after) - before, *pixel])
     return x * raised(energy * (alpha / size) + bias, -beta)
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:
     """`x` in the type for its statistics: at least float32, and never narrower than its own."""
     require_float(x)
-    stash = dtype_of(stash_type)
-    require(dtypes.is_float(stash), f"stash_type {stash_type} is not a floating-point type")
+    stash = float_type("stash_type", stash_type)
     return tile.cast(x, stash) if stash == dtypes.FLOAT64 else widen(x)
 
 
@@ -132,7 +134,7 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tenso
 
 def _standardized_groups(x: Tensor, groups: int, epsilon: float) -> Tensor:
     """The result has an axis of groups before that of each group's channels."""
-    _require_channels(x)
+    require_channels(x)
     batch, channels, *image = x.shape
     fits = groups >= 1 and not channels % groups
     require(fits, f"the channels of {tile.describe(x.shape)} do not form {groups} group(s)")
@@ -153,7 +155,3 @@ def _affine_by_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     require_shape("the scale", scale, x.shape[1:2])
     require_shape("the bias", bias, x.shape[1:2])
     return _affine(x, tile.along(scale, 1, x.rank), tile.along(bias, 1, x.rank))
-
-
-def _require_channels(x: Tensor) -> None:
-    require(x.rank >= 2, f"the input has rank {x.rank}; expected a batch and a channel axis")

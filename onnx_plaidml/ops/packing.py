@@ -7,10 +7,11 @@ import numpy as np
 
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import UINT8, UINT32, UINT64, DType
-from onnx_plaidml.graph.tensors import dtype_of
-from onnx_plaidml.ops.checks import axis_of, require
+from onnx_plaidml.graph import dtype_of
+from onnx_plaidml.ops.checks import axis_of, only, require
+from onnx_plaidml.ops.reductions import sum_along
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.tile import Aggregate, Function, Index, Shape, Size, Tensor
+from onnx_plaidml.tile import Function, Index, Shape, Size, Tensor
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,16 @@ def unpack(
 ) -> Tensor:
     groups, axis = _groups(bits, radix, group_size), axis_of(axis, x.rank)
     require(x.dtype in (UINT8, UINT32), f"the words are {x.dtype}; expected uint8 or uint32")
-    require(len(count) == 1 and count[0] >= 0, "count must be one number, 0 or more")
-    fits = tile.same(x.shape[axis], groups.words_for(count[0], x.dtype))
+    length = only("count", count)
+    require(length >= 0, "count is negative")
+    fits = tile.same(x.shape[axis], groups.words_for(length, x.dtype))
     require(fits, f"{tile.describe(x.shape)} words do not hold {tile.describe(count)} codes")
     words = tile.cast(tile.move_axis(x, axis, x.rank - 1), groups.dtype)
     numbers = _resplit(
-        words, 8 * x.dtype.itemsize, groups.bits, tile.ceil_divide(count[0], groups.size)
+        words, 8 * x.dtype.itemsize, groups.bits, tile.ceil_divide(length, groups.size)
     )
     shifted = tile.reshape(numbers, (*numbers.shape, 1)) / groups.place_values
-    codes = _joined(tile.apply(Function.REM, shifted, groups.radix), count[0])
+    codes = _joined(tile.apply(Function.REM, shifted, groups.radix), length)
     return tile.move_axis(tile.cast(codes, UINT8), x.rank - 1, axis)
 
 
@@ -124,4 +126,4 @@ def _joined(runs: Tensor, count: Size) -> Tensor:
 
 
 def _sum_last(x: Tensor) -> Tensor:
-    return tile.reduce(Aggregate.SUM, x, [x.rank - 1], keep_axes=False)
+    return sum_along(x, [x.rank - 1], keep_axes=False)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
+from onnx_plaidml.ops.bounds import require_bounded
 from onnx_plaidml.ops.checks import axes_of, require, require_one_of
+from onnx_plaidml.ops.ranking import index_type
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Shape, Size, Tensor
 
@@ -33,6 +35,10 @@ def pad(
 def pad_by_attributes(
     x: Tensor, *, pads: Shape, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
+    is_held = dtypes.is_float(x.dtype) or (
+        dtypes.is_arithmetic(x.dtype) and dtypes.lowest(x.dtype) <= value <= dtypes.highest(x.dtype)
+    )
+    require(is_held, f"value is {value}, which {dtypes.name_of(x.dtype)} cannot hold")
     return pad(x, pads, tile.constant(value, x.dtype), mode=mode)
 
 
@@ -60,9 +66,18 @@ def _framed(x: Tensor, margins: dict[int, tuple[Size, Size]], fill: Tensor | Non
     if fill is None or fill.size == 0:
         fill = tile.zeros((), x.dtype)
     require(fill.size == 1, f"constant_value has shape {tile.describe(fill.shape)}")
-    ends = [margins.get(axis, (0, 0)) for axis in range(x.rank)]
+    ends = [_near(size, *margins.get(axis, (0, 0))) for axis, size in enumerate(x.shape)]
     cell = tile.indexes("i", map(tile.total, zip(x.shape, *zip(*ends, strict=True), strict=True)))
     return tile.view(cell, x[[i - before for i, (before, _) in zip(cell, ends, strict=True)]], fill)
+
+
+def _near(size: Size, before: Size, after: Size) -> tuple[Size, Size]:
+    """Margins for the same result, of which neither removes more than the whole axis."""
+    if isinstance(before, int) and before < 0 and size + before < 0:
+        return -size, after + before + size
+    if isinstance(after, int) and after < 0 and size + after < 0:
+        return before + after + size, -size
+    return before, after
 
 
 def _continued(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
@@ -74,6 +89,7 @@ def _continued(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Te
     if before + after == 0:
         return x
     require(size or not before + after, f"axis {axis} is empty, so mode {mode!r} has no values")
+    require_bounded("a padded axis", [before + size + after], x.dtype)
     positions = tile.iota(before + size + after) - before
     if mode == "wrap":
         positions = _remainder(_remainder(positions, size) + size, size)
@@ -81,7 +97,7 @@ def _continued(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Te
         period = 2 * (size - 1)
         positions = _remainder(abs(positions), period)
         positions = tile.minimum(positions, period - positions)
-    return tile.take(x, tile.cast(tile.clamp(positions, 0, size - 1), dtypes.INT32), axis)
+    return tile.take(x, tile.cast(tile.clamp(positions, 0, size - 1), index_type(size)), axis)
 
 
 def _remainder(positions: Tensor, period: Size) -> Tensor:

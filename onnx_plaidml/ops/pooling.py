@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import require, require_one_of, require_shape
+from onnx_plaidml.ops.bounds import require_bounded
+from onnx_plaidml.ops.checks import (
+    as_indices,
+    require,
+    require_channels,
+    require_one_of,
+    require_shape,
+)
 from onnx_plaidml.ops.powers import raised
 from onnx_plaidml.ops.precision import rounded_once
 from onnx_plaidml.ops.ranking import attains, counter
@@ -106,6 +113,7 @@ def max_unpool(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     require_shape("I", offsets, x.shape)
+    offsets = as_indices("I", offsets)
     rank = len(_image_axes(x))
     kernel = per_axis("kernel_shape", kernel_shape, rank, 1)
     strides, pads = per_axis("strides", strides, rank, 1), per_axis("pads", pads, 2 * rank, 0)
@@ -115,6 +123,8 @@ def max_unpool(
     )
     shape = output_shape or (*x.shape[:2], *image)
     require(len(shape) == x.rank, f"output_shape has {len(shape)} entries; expected {x.rank}")
+    require(all(size >= 0 for size in shape), f"the output would be {tile.describe(shape)}")
+    require_bounded("the output", shape, x.dtype)
     cells, cell = tile.product(shape), tile.indexes("i", x.shape)
     y = tile.scatter(tile.zeros([cells], x.dtype), [offsets[cell]], x[cell])
     outside = (offsets < 0) | (offsets >= cells)
@@ -122,6 +132,7 @@ def max_unpool(
 
 
 def _pool(aggregate: Aggregate, x: Tensor, window: Window) -> Tensor:
+    require_channels(x)
     planes = tile.indexes("p", x.shape[:2])
     return tile.contract(aggregate, (*planes, *window.outputs), x[*planes, *window.positions])
 
@@ -145,5 +156,5 @@ def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
 
 
 def _image_axes(x: Tensor) -> range:
-    require(x.rank >= 2, f"the input has rank {x.rank}; expected a batch and a channel axis")
+    require_channels(x)
     return range(2, x.rank)

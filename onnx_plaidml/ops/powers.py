@@ -3,8 +3,7 @@
 import math
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import require
-from onnx_plaidml.ops.precision import widen
+from onnx_plaidml.ops.precision import require_number, widen
 from onnx_plaidml.tile import Function, Tensor
 
 _LARGEST_MULTIPLIED = 8
@@ -14,9 +13,8 @@ _EXPONENT_BITS = 6
 
 
 def power(x: Tensor, exponent: Tensor) -> Tensor:
-    for operand in (x, exponent):
-        is_number = dtypes.is_float(operand.dtype) or dtypes.is_integer(operand.dtype)
-        require(is_number, f"a power is not defined for {dtypes.name_of(operand.dtype)}")
+    require_number(x)
+    require_number(exponent)
     if isinstance(exponent, tile.Constant) and exponent.size == 1:
         result = _known_power(widen(x), float(exponent.array.item()))
         if result is not None:

@@ -6,11 +6,12 @@ import ml_dtypes
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import FLOAT32, INT32, UINT8, DType
-from onnx_plaidml.graph.tensors import dtype_of
+from onnx_plaidml.graph import dtype_of
 from onnx_plaidml.ops.checks import axis_of, require
 from onnx_plaidml.ops.convolution import conv
 from onnx_plaidml.ops.matrices import matmul
-from onnx_plaidml.ops.narrow_types import convert, decoded, is_narrow_float
+from onnx_plaidml.ops.narrow_types import convert, decoded, is_narrow_float, is_narrow_integer
+from onnx_plaidml.ops.precision import float_type
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Aggregate, Index, Tensor
 
@@ -31,7 +32,7 @@ def quantize_linear(
     if zero_point is not None:
         require(not output_dtype or dtype == zero_point.dtype, "output_dtype is not the zero's")
         dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
-    working = dtype_of(precision) if precision else _float_like(scale)
+    working = float_type("precision", precision) if precision else _float_like(scale)
     quotient = tile.cast(x, working) / _spread(convert(scale, working), x, axis, block_size)
     return _quantized(quotient, zero_point, dtype, saturate)
 
@@ -48,7 +49,7 @@ def dequantize_linear(
 ) -> Tensor:
     if zero_point is not None:
         zero_point = _spread(zero_point, x, axis, block_size)
-    dtype = dtype_of(output_dtype) if output_dtype else _float_like(scale)
+    dtype = float_type("output_dtype", output_dtype) if output_dtype else _float_like(scale)
     working = dtypes.widened(dtype)
     factor = _spread(convert(scale, working), x, axis, block_size)
     return tile.cast(tile.cast(_centred(x, zero_point), working) * factor, dtype)
@@ -160,10 +161,17 @@ def _float_like(scale: Tensor) -> DType:
     return scale.dtype if dtypes.is_float(scale.dtype) else FLOAT32
 
 
+def _require_quantised(dtype: DType) -> None:
+    is_short = dtypes.is_integer(dtype) and dtype.itemsize <= 2
+    fits = is_short or is_narrow_integer(dtype) or is_narrow_float(dtype)
+    require(fits, f"{dtypes.name_of(dtype)} is not a quantised type")
+
+
 def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
     """`x - zero_point` as int32, or as float32 for the narrow floats."""
     dtype = FLOAT32 if is_narrow_float(x.dtype) else INT32
-    require(not dtypes.is_float(x.dtype), f"{x.dtype} is not a quantised type")
+    if x.dtype != INT32:  # as biases are
+        _require_quantised(x.dtype)
     if zero_point is None:
         return convert(x, dtype)
     require(zero_point.dtype == x.dtype, f"the zero point is {zero_point.dtype}, not {x.dtype}")
@@ -172,6 +180,7 @@ def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
 
 def _quantized(x: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int = 1) -> Tensor:
     """Round, add the zero point and saturate."""
+    _require_quantised(dtype)
     x = tile.cast(x, dtypes.widened(x.dtype))
     if not is_narrow_float(dtype):
         x = tile.rint(x)

@@ -8,9 +8,11 @@ from onnx import TensorProto
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import FLOAT64, INT32, INT64, Array, DType
 from onnx_plaidml.graph import dtype_of
+from onnx_plaidml.ops.bounds import require_bounded, require_few_axes
 from onnx_plaidml.ops.checks import require
-from onnx_plaidml.ops.host_values import require_data
-from onnx_plaidml.ops.registry import RandomStream, host_step
+from onnx_plaidml.ops.host_values import require_data, require_floats
+from onnx_plaidml.ops.registry import host_step
+from onnx_plaidml.ops.streams import RandomStream
 
 
 @host_step("RandomNormal", since=1, random=True)
@@ -69,8 +71,12 @@ def random_uniform_like(
 def bernoulli(
     chances: Array, *, dtype: int | None = None, seed: float | None = None, stream: RandomStream
 ) -> Array:
-    ones = stream(seed).random(chances.shape) < chances.astype(FLOAT64)
-    return np.asarray(ones).astype(_type_or(dtype, chances))
+    require_floats("the input", chances)
+    kind = _type_or(dtype, chances)
+    require(
+        dtypes.is_arithmetic(kind), f"dtype is {dtypes.name_of(kind)}; expected numbers or bool"
+    )
+    return np.asarray(stream(seed).random(chances.shape) < chances.astype(FLOAT64)).astype(kind)
 
 
 @host_step("Multinomial", since=7, random=True)
@@ -85,6 +91,8 @@ def multinomial(
     require(logits.ndim == 2, f"the input has rank {logits.ndim}; expected 2")
     require(dtype_of(dtype) in (INT32, INT64), "dtype must be int32 or int64")
     require(sample_size >= 0, f"sample_size is {sample_size}; it cannot be negative")
+    require_floats("the input", logits)
+    require_bounded("the result", (len(logits), sample_size), INT64)
     logits = logits.astype(FLOAT64)
     largest = logits.max(axis=1, keepdims=True, initial=-np.inf)
     require_data(np.isfinite(largest).all(), "a row has NaN, infinity, or no possible class")
@@ -97,23 +105,25 @@ def multinomial(
 def _normal(
     generator: np.random.Generator, shape: Sequence[int], dtype: DType, mean: float, scale: float
 ) -> Array:
-    _require_floats(shape, dtype)
+    _require_result(shape, dtype)
     return np.asarray(mean + scale * generator.standard_normal(shape)).astype(dtype)
 
 
 def _uniform(
     generator: np.random.Generator, shape: Sequence[int], dtype: DType, low: float, high: float
 ) -> Array:
-    _require_floats(shape, dtype)
+    _require_result(shape, dtype)
     values = np.asarray(low + (high - low) * generator.random(shape)).astype(dtype)
     # Rounding must not reach `high`, or a comparison with a probability of 1 could fail.
     start, end = np.array([low, high]).astype(dtype)
     return np.where(values == end, np.nextafter(end, start), values)
 
 
-def _require_floats(shape: Sequence[int], dtype: DType) -> None:
+def _require_result(shape: Sequence[int], dtype: DType) -> None:
     require(min(shape, default=0) >= 0, f"the shape {list(shape)} has a negative size")
     require(dtypes.is_float(dtype), f"the type is {dtypes.name_of(dtype)}; expected a float")
+    require_few_axes(len(shape))
+    require_bounded("the result", shape, FLOAT64)
 
 
 def _type_or(dtype: int | None, x: Array) -> DType:

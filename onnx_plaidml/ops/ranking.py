@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.ops.checks import axis_of, require
+from onnx_plaidml.ops.checks import axis_of, only, require
 from onnx_plaidml.ops.reductions import max_along, min_along
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Size, Tensor
@@ -15,9 +15,14 @@ def attains(x: Tensor, extreme: Tensor) -> Tensor:
     return found | tile.is_nan(x) if dtypes.is_float(x.dtype) else found
 
 
+def index_type(count: Size) -> dtypes.DType:
+    """The faster of the index types that hold `count`."""
+    return dtypes.INT32 if count < 2**31 else dtypes.INT64
+
+
 def counter(count: Size) -> Tensor:
-    """0, 1, ..., count - 1, in the faster of the index types that also holds `count`."""
-    return tile.iota(count, dtypes.INT32 if count < 2**31 else dtypes.INT64)
+    """0, 1, ..., count - 1."""
+    return tile.iota(count, index_type(count))
 
 
 @operator("ArgMax", since=1)
@@ -44,9 +49,8 @@ def _position(found: Tensor, axis: int, keep_axis: int, last: int) -> Tensor:
 def top_k(
     x: Tensor, k: Sequence[Size], *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    require(len(k) == 1, f"K has {len(k)} values; expected one")
     axis = axis_of(axis, x.rank)
-    ranked = tile.top_k(tile.move_axis(x, axis, x.rank - 1), k[0], bool(largest))
+    ranked = tile.top_k(tile.move_axis(x, axis, x.rank - 1), only("K", k), bool(largest))
     positions = tile.move_axis(ranked, x.rank - 1, axis)
     cell = tile.indexes("i", positions.shape)
     return tile.gather(cell, x, (*cell[:axis], positions[cell], *cell[axis + 1 :])), positions

@@ -8,6 +8,7 @@ import numpy as np
 from onnx_plaidml import tile
 from onnx_plaidml.ops.checks import require, require_one_of, require_rank, require_shape
 from onnx_plaidml.ops.gate_activations import GateActivation, gate_activations
+from onnx_plaidml.ops.gathering import sequence_lengths
 from onnx_plaidml.ops.precision import require_float, widen
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Index, Tensor
@@ -228,9 +229,7 @@ class _Layer:
         return widen(self._as_laid_out(given))
 
     def _checked_lengths(self, lengths: Tensor) -> Tensor:
-        require_shape("sequence_lens", lengths, [self._batch])
-        outside = (lengths < 0) | (lengths > self._steps)
-        return tile.along(tile.checked(lengths, outside, "a sequence length is out of range"), 1, 3)
+        return tile.along(sequence_lengths(lengths, self._batch, self._steps), 1, 3)
 
     def _live(self) -> Tensor | None:
         """Whether each step is within each sequence."""
@@ -254,6 +253,7 @@ def _product(h: Tensor, weights: Tensor) -> Tensor:
 
 
 def _clipped(x: Tensor, limit: float | None) -> Tensor:
+    require(limit is None or limit >= 0, f"clip is {limit}; it cannot be negative")
     return x if limit is None else tile.clamp(x, -limit, limit)
 
 

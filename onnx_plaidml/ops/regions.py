@@ -11,9 +11,10 @@ from typing import Any
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import INT32, INT64
 from onnx_plaidml.ops import resampling
-from onnx_plaidml.ops.checks import require, require_one_of, require_rank
-from onnx_plaidml.ops.precision import rounded_once, widen
-from onnx_plaidml.ops.registry import Measure, operator
+from onnx_plaidml.ops.bounds import require_bounded
+from onnx_plaidml.ops.checks import as_indices, require, require_one_of, require_rank, require_shape
+from onnx_plaidml.ops.precision import require_float, rounded_once, widen
+from onnx_plaidml.ops.registry import Measure, register
 from onnx_plaidml.tile import Aggregate, Index, Shape, Size, Tensor
 from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC
 
@@ -81,7 +82,7 @@ def _most_samples(
 _ADAPTIVE = Measure(_most_samples, lambda node: node.attributes.get("sampling_ratio", 0) <= 0)
 
 
-@operator("RoiAlign", since=16, sizes=["slots"], measure=_ADAPTIVE)
+@register("RoiAlign", since=16, sizes=["slots"], measure=_ADAPTIVE)
 @rounded_once
 def roi_align(
     x: Tensor,
@@ -97,13 +98,11 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Tensor:
     require_one_of("mode", mode, ("avg", "max"))
+    require(sampling_ratio < 2**30, f"sampling_ratio is {sampling_ratio}, which is too large")
     shape = (output_height, output_width)
     axes = _aligned_bins(x, rois, shape, spatial_scale, coordinate_transformation_mode)
-    fits = tile.same_shape(images.shape, rois.shape[:1])
-    require(
-        fits, f"batch_indices has shape {tile.describe(images.shape)}; expected one for each box"
-    )
-    images = _checked_images(x, images)
+    require_shape("batch_indices", images, rois.shape[:1])
+    images = _checked_images(x, as_indices("batch_indices", images))
     (rows, down), (columns, across) = (
         bins.taps(sampling_ratio, room, mode == "avg")
         for bins, room in zip(axes, slots or (sampling_ratio,) * 2, strict=True)
@@ -113,7 +112,7 @@ def roi_align(
     return _pooled(Aggregate.SUM if mode == "avg" else Aggregate.MAX, terms)
 
 
-@operator("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE)
+@register("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE)
 def roi_align_unshifted(
     x: Tensor,
     rois: Tensor,
@@ -163,7 +162,7 @@ def _most_cells(
     return _largest([b - a + 1 for a, b in _whole_bins(x, rois, pooled_shape, spatial_scale)])
 
 
-@operator("MaxRoiPool", since=1, sizes=["slots"], measure=Measure(_most_cells))
+@register("MaxRoiPool", since=1, sizes=["slots"], measure=Measure(_most_cells))
 @rounded_once
 def max_roi_pool(
     x: Tensor,
@@ -185,6 +184,8 @@ def max_roi_pool(
 
 def _require_boxes(x: Tensor, rois: Tensor, columns: int, shape: Sequence[int]) -> None:
     require_rank("X", x, 4)
+    require_float(rois)
+    require(all(x.shape[2:]), f"the images {tile.describe(x.shape)} have no cells to pool")
     fits = rois.rank == 2 and tile.same(rois.shape[1], columns)
     require(fits, f"rois has shape {tile.describe(rois.shape)}; expected {columns} columns")
     require(len(shape) == 2 and min(shape) >= 1, f"cannot pool to the shape {list(shape)}")
@@ -214,6 +215,7 @@ def _largest(counts: Sequence[Tensor]) -> Tensor:
 def _read(x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """The cells of `x` as [box, channel, bin row, bin column, sample row, sample column]."""
     box, c = Index("box", images.shape[0]), Index("c", x.shape[1])
+    require_bounded("a box's grid of samples", (*rows.shape[1:], *columns.shape[1:]), x.dtype)
     (y, r), (z, s) = tile.indexes("y", rows.shape[1:]), tile.indexes("x", columns.shape[1:])
     rows, columns = map(resampling.cells_at, (rows, columns), x.shape[2:])
     return tile.gather(

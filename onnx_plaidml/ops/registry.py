@@ -11,23 +11,20 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.ops import plugins, schemas
+from onnx_plaidml.ops.bounds import require_workable
+from onnx_plaidml.ops.streams import RandomStream
 from onnx_plaidml.tile import Size
 
 REVIEWED_OPSETS = {"": 29, "ai.onnx.preview": 1}
 """For each domain, the newest opset whose schemas the functions here were checked against."""
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-RandomStream: TypeAlias = Callable[[float | None], np.random.Generator]
-"""Gives a host step its generator for a seed. The generator lasts from one run to the next."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +64,15 @@ class Implementation:
     on_host: bool = False
     sizes: Collection[str] = ()
     numbers: Collection[str] = ()
+    """The inputs that arrive as Numbers, since they may hold floats or their type matters."""
     values: Collection[str] = ()
     shapes: Collection[str] = ()
     measure: Measure | None = None
     random: bool = False
     when: Callable[[Node], object] | None = None
     """If given, this is an exception: it serves only the nodes for which that is true."""
+    import_extra: Callable[[Node], object] | None = None
+    """Imports the optional package that a node needs, so that `prepare` reports a missing one."""
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -96,13 +96,16 @@ class Implementation:
         stream: RandomStream | None = None,
     ) -> list[Any]:
         """One result for each output of the node."""
+        require_workable(inputs)
         results = self.function(*inputs, **attributes, **self._extras(node, stream))
         # A list is one value on the host, a sequence; there several results come as a tuple.
         several = isinstance(results, tuple if self.on_host else tuple | list)
         results = list(results) if several else [results]
         if len(results) < len(node.outputs):
             raise ModelError(f"it has {len(node.outputs)} outputs but gives {len(results)}")
-        return results[: len(node.outputs)]
+        results = results[: len(node.outputs)]
+        require_workable(results)
+        return results
 
     def check(self, node: Node) -> None:
         """Refuse a node whose inputs or attributes do not fit the signature."""
@@ -111,7 +114,7 @@ class Implementation:
             known = {name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY}
             if unknown := sorted(set(node.attributes) - known):
                 raise UnsupportedError(f"unknown attribute {', '.join(map(repr, unknown))}")
-        schemas.check_attribute_types(node, max(node.opset, self.since))
+        schemas.check_attribute_types(node, self.signature)
         inputs = (*node.inputs, "measured") if self.measure else node.inputs
         try:
             bound = self.signature.bind(*inputs, **node.attributes, **self._extras(node))
@@ -124,6 +127,8 @@ class Implementation:
                 raise ModelError(f"{node}: the required input {name!r} is left out")
             if parameter.kind == parameter.VAR_POSITIONAL and not all(value):
                 raise ModelError(f"{node}: one of its inputs is left out")
+        if self.import_extra:
+            self.import_extra(node)
 
     def _extras(self, node: Node, stream: RandomStream | None = None) -> dict[str, Any]:
         offered = {"output_count": len(node.outputs), "stream": stream}
@@ -140,22 +145,18 @@ def operator(
     *,
     domain: str = "",
     sizes: Collection[str] = (),
-    numbers: Collection[str] = (),
     values: Collection[str] = (),
     shapes: Collection[str] = (),
-    measure: Measure | None = None,
 ) -> Callable[[F], F]:
     """Register a lowering to Tile. Inputs arrive as Tensors, apart from the parameters named in:
 
     sizes: a flat tuple of integers, each of which may be an expression;
-    numbers: Numbers, for an input that may hold floats or whose type matters;
     values: a NumPy array. Other contents mean another compilation, so prefer `sizes`;
     shapes: a Tensor whose shape and type are used, but not its contents.
 
     A graph attribute arrives as a Subgraph that lowers its nodes in place, from Tensors to Tensors.
     """
-    kinds = {"sizes": sizes, "numbers": numbers, "values": values, "shapes": shapes}
-    return _register(domain, name, since, measure=measure, **kinds)
+    return register(name, since, domain=domain, sizes=sizes, values=values, shapes=shapes)
 
 
 def host_step(
@@ -174,11 +175,13 @@ def host_step(
     With `when`, it stands beside the operator's lowering and takes only the nodes for which
     `when(node)` is true. That can look at the node's attributes, `fixed_scalars` and `text_inputs`.
     """
-    return _register(domain, name, since, on_host=True, random=random, when=when)
+    return register(name, since, domain=domain, on_host=True, random=random, when=when)
 
 
-def _register(domain: str, name: str, since: int, **traits: Any) -> Callable[[F], F]:
-    def register(function: F) -> F:
+def register(name: str, since: int, *, domain: str = "", **traits: Any) -> Callable[[F], F]:
+    """Register a function with any of an Implementation's traits, public or not."""
+
+    def decorate(function: F) -> F:
         table = _EXCEPTIONS if traits.get("when") else _REGISTRY
         versions = table.setdefault(("" if domain == "ai.onnx" else domain, name), {})
         # A notebook cell that is run again defines the same function again.
@@ -188,7 +191,7 @@ def _register(domain: str, name: str, since: int, **traits: Any) -> Callable[[F]
         versions[since] = Implementation(function, since, **traits)
         return function
 
-    return register
+    return decorate
 
 
 def _full_name(function: Callable[..., Any]) -> str:
@@ -216,8 +219,10 @@ def resolve(node: Node) -> Implementation:
     # Optimisers write operators at opsets that predate them; those take the first version.
     version = max(version, min(_REGISTRY[key]))
     exception = serving(_EXCEPTIONS.get(key, {}), version)
-    if exception and exception.when and exception.when(node):
-        return exception
+    if exception and exception.when:
+        schemas.check_attribute_types(node, exception.signature)
+        if exception.when(node):
+            return exception
     usual = serving(_REGISTRY[key], version)
     assert usual
     if usual.measure and isinstance(node, Stage) and node.measures:

@@ -76,7 +76,7 @@ class Stretch:
 
 def by_scale(size: Size, scale: float) -> Stretch:
     """As in ONNX's shape inference, and unlike its text, a crop does not shorten the result."""
-    require(0 < scale < math.inf, f"a scale is {scale}; expected a positive number")
+    require(0 < scale < 2**31, f"a scale is {scale}; expected a positive number below 2**31")
     simple = Fraction(scale).limit_denominator(1000)
     length = confirmed(
         size * simple.numerator // simple.denominator,

@@ -8,7 +8,8 @@ import numpy as np
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import FLOAT32, Array, DType
 from onnx_plaidml.ops import resampling
-from onnx_plaidml.ops.checks import axes_of, require, require_one_of, require_rank
+from onnx_plaidml.ops.checks import axes_of, require, require_one_of, require_rank, require_shape
+from onnx_plaidml.ops.host_values import require_floats
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.resize_geometry import TRANSFORMS, Stretch, by_lengths, by_scale
 from onnx_plaidml.tile import Shape, Tensor
@@ -106,6 +107,8 @@ def _stretches(
     require_one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     chosen = axes_of(axes or range(x.rank), x.rank)
     sizes = [x.shape[axis] for axis in chosen]
+    if scales is not None and scales.size:
+        require_floats("scales", scales)
     factors = [] if scales is None else scales.astype(float).ravel().tolist()
     require(bool(factors) != bool(lengths), "exactly one of scales and sizes must be given")
     name, count = ("sizes", len(lengths)) if lengths else ("scales", len(factors))
@@ -118,8 +121,7 @@ def _cropped(stretches: dict[int, Stretch], roi: Tensor | None) -> dict[int, Str
     if roi is None or roi.size == 0:
         return stretches
     count = len(stretches)
-    fits = tile.same_shape(roi.shape, [2 * count])
-    require(fits, f"roi has shape {tile.describe(roi.shape)}; expected [{2 * count}]")
+    require_shape("roi", roi, [2 * count])
     cropped = dict(stretches)
     for n, (axis, stretch) in enumerate(stretches.items()):
         if not isinstance(roi, tile.Constant) or roi.array[n::count].tolist() != [0, 1]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import BOOL, INT32, INT64, UINT64
-from onnx_plaidml.ops.checks import axis_of, require, require_one_of
+from onnx_plaidml.ops.checks import as_indices, axis_of, require, require_one_of, require_shape
 from onnx_plaidml.ops.gathering import element_positions, tuple_positions
-from onnx_plaidml.ops.precision import widen
+from onnx_plaidml.ops.precision import require_number, widen
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.tile import Aggregate, Function, Index, Shape, Tensor
+from onnx_plaidml.tile import Aggregate, Function, Index, Tensor
 from onnx_plaidml.tile.functions import common_type
 from onnx_plaidml.tile.tensors import Position
 
@@ -57,8 +57,8 @@ def tensor_scatter(
     fits = update.rank == cache.rank and update.shape[axis] <= capacity
     require(fits, f"update {tile.describe(update.shape)} does not fit {tile.describe(cache.shape)}")
     length = update.shape[axis]
-    starts = tile.zeros([batch], INT64) if starts is None else starts
-    _require_shape("write_indices", starts, (batch,))
+    starts = tile.zeros([batch], INT64) if starts is None else as_indices("write_indices", starts)
+    require_shape("write_indices", starts, (batch,))
     if mode == "linear":
         outside = (starts < 0) | (starts > capacity - length)
         starts = tile.checked(starts, outside, "the update does not fit the cache at write_indices")
@@ -73,17 +73,12 @@ def tensor_scatter(
     return _written(cache, positions, update, cell, "none")
 
 
-def _require_shape(name: str, tensor: Tensor, shape: Shape) -> None:
-    complaint = f"{name} has shape {tile.describe(tensor.shape)}; expected {tile.describe(shape)}"
-    require(tile.same_shape(tensor.shape, shape), complaint)
-
-
 def _written(
     x: Tensor, positions: Sequence[Position], updates: Tensor, cell: Sequence[Index], reduction: str
 ) -> Tensor:
     """`x` after `updates[cell]` has been combined with `x[positions]`."""
     require_one_of("reduction", reduction, ("none", *_AGGREGATES, "mean"))
-    _require_shape("updates", updates, tuple(index.extent for index in cell))
+    require_shape("updates", updates, tuple(index.extent for index in cell))
     dtype = common_type([x.dtype, updates.dtype])
     if reduction == "none":
         return tile.scatter(x, positions, updates[cell])
@@ -101,8 +96,8 @@ def _mean(
     def total(base: Tensor, terms: Tensor) -> Tensor:
         return tile.scatter(base, positions, terms[cell], Aggregate.SUM)
 
+    require_number(x)
     is_float = dtypes.is_float(x.dtype)
-    require(is_float or dtypes.is_integer(x.dtype), f"{dtypes.name_of(x.dtype)} has no mean")
     wide = dtypes.widened(x.dtype) if is_float or x.dtype == UINT64 else INT64
     x, updates = tile.cast(x, wide), tile.cast(updates, wide)
     counts = tile.cast(

@@ -1,13 +1,14 @@
 """Hold a node against what ONNX's schema says about its attributes and inputs."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-from onnx_plaidml.dtypes import STRING
+from onnx_plaidml.dtypes import STRING, Array
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph import Graph, Node, ValueInfo
 
@@ -20,6 +21,22 @@ _ATTRIBUTE_KINDS: dict[str, tuple[Any, str]] = {
     "GRAPH": (Graph, "graph"),
     "TYPE_PROTO": (ValueInfo, "type"),
 }
+_FLAGS = """
+    align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive
+    interleaved inverse is_causal keepdims largest new_axis noop_with_empty_axes onesided periodic
+    reverse saturate select_last_index sorted training_mode
+"""
+_FLAG_NAMES = frozenset(_FLAGS.split())
+"""Runtimes disagree on whether a value other than 0 and 1 sets these."""
+_ANNOTATIONS: dict[str, Any] = {
+    "INT": int,
+    "FLOAT": float,
+    "STRING": str,
+    "INTS": Sequence[int],
+    "FLOATS": Sequence[float],
+    "STRINGS": Sequence[str],
+    "TENSOR": Array,
+}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -31,11 +48,15 @@ def schema_at(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
         return None
 
 
-def check_attribute_types(node: Node, version: int) -> None:
-    expected = _attribute_types(node.domain, node.op_type, version)
-    for name in expected.keys() & node.attributes.keys():
-        value, is_list = node.attributes[name], expected[name].endswith("S")
-        kind, noun = _ATTRIBUTE_KINDS[expected[name].removesuffix("S")]
+def check_attribute_types(node: Node, signature: inspect.Signature) -> None:
+    """Where the installed onnx does not know an attribute, its annotation says what it is."""
+    known = _attribute_types(node.domain, node.op_type, node.opset)
+    for name, value in node.attributes.items():
+        parameter = signature.parameters.get(name)
+        if not (expected := known.get(name) or (parameter and _annotated_type(parameter))):
+            continue
+        is_list = expected.endswith("S")
+        kind, noun = _ATTRIBUTE_KINDS[expected.removesuffix("S")]
         fits = (
             type(value) is tuple and all(isinstance(item, kind) for item in value)
             if is_list
@@ -44,6 +65,8 @@ def check_attribute_types(node: Node, version: int) -> None:
         if not fits:
             wanted = f"a list of {noun}s" if is_list else f"one {noun}"
             raise ModelError(f"{node}: the attribute {name!r} must be {wanted}")
+        if name in known and name in _FLAG_NAMES and value not in (0, 1):
+            raise ModelError(f"{node}: the attribute {name!r} is {value}; expected 0 or 1")
 
 
 def check_input_kinds(node: Node, values: Sequence[Any]) -> None:
@@ -54,16 +77,29 @@ def check_input_kinds(node: Node, values: Sequence[Any]) -> None:
             raise ModelError(f"its input {name!r} cannot be {_kind_of(value)}")
 
 
+def _annotated_type(parameter: inspect.Parameter) -> str | None:
+    written = parameter.annotation
+    return next(
+        (name for name, kind in _ANNOTATIONS.items() if written in (kind, kind | None)), None
+    )
+
+
+def _nearest_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    """An operator that is used before its first opset takes its first version."""
+    opsets = (opset, *range(1, onnx.defs.onnx_opset_version() + 1))
+    return next(filter(None, (schema_at(domain, name, version) for version in opsets)), None)
+
+
 @functools.lru_cache(maxsize=1024)
-def _attribute_types(domain: str, name: str, version: int) -> dict[str, str]:
-    schema = schema_at(domain, name, version)
+def _attribute_types(domain: str, name: str, opset: int) -> dict[str, str]:
+    schema = _nearest_schema(domain, name, opset)
     attributes: dict[str, Any] = schema.attributes if schema else {}
     return {key: attribute.type.name for key, attribute in attributes.items()}
 
 
 @functools.lru_cache(maxsize=1024)
 def _input_kinds(domain: str, name: str, opset: int) -> list[set[str]]:
-    schema = schema_at(domain, name, opset)
+    schema = _nearest_schema(domain, name, opset)
     return [{k for t in i.types for k in _kinds_in(t)} for i in schema.inputs] if schema else []
 
 

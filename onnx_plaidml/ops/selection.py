@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import INT64, Array
+from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.checks import axis_of, require
 from onnx_plaidml.ops.host_values import require_data
 from onnx_plaidml.ops.registry import host_step
@@ -13,12 +14,15 @@ from onnx_plaidml.ops.registry import host_step
 
 @host_step("NonZero", since=9)
 def non_zero(x: Array) -> Array:
-    return np.ascontiguousarray(np.argwhere(x.astype(bool, copy=False)).T, INT64)
+    is_set = x.astype(bool, copy=False)
+    require_room((x.ndim, int(np.count_nonzero(is_set))), INT64)
+    return np.ascontiguousarray(np.argwhere(is_set).T, INT64)
 
 
 @host_step("Compress", since=9)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     require(condition.ndim == 1, f"the condition has rank {condition.ndim}; expected 1")
+    require(condition.dtype == dtypes.BOOL, f"the condition is {condition.dtype}; expected bool")
     x, axis = _along(x, axis)
     kept, size = np.flatnonzero(condition), x.shape[axis]
     require_data((kept < size).all(), f"the condition selects beyond the axis of size {size}")

@@ -7,8 +7,11 @@ import numpy as np
 
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT64, Array
-from onnx_plaidml.graph.tensors import dtype_of
-from onnx_plaidml.ops.checks import require
+from onnx_plaidml.graph import dtype_of
+from onnx_plaidml.limits import require_room
+from onnx_plaidml.ops.bounds import require_bounded
+from onnx_plaidml.ops.checks import only, require
+from onnx_plaidml.ops.host_values import one_integer, one_real
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Shape, Tensor
 
@@ -52,15 +55,19 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    count, length, rate = bands.item(), dft_length.item(), sample_rate.item()
+    count, length = one_integer("num_mel_bins", bands), one_integer("dft_length", dft_length)
+    rate = one_integer("sample_rate", sample_rate)
     require(count >= 0 and length >= 1 and rate >= 1, "a size or the sample rate is too small")
-    low, high = (np.log1p(float(hertz.item()) / 700) for hertz in (lowest, highest))
+    require_room((length // 2 + 1, count + 2), FLOAT64)
+    edges = one_real("lower_edge_hertz", lowest), one_real("upper_edge_hertz", highest)
+    complaint = "the edges must rise, between 0 and half the sample rate"
+    require(0 <= edges[0] <= edges[1] < math.inf, complaint)
+    low, high = np.log1p(np.array(edges) / 700)
     # ONNX's definition divides the range by the number of corners, not of the gaps between them.
     hertz = 700 * np.expm1(np.linspace(low, high, count + 2, endpoint=False))
     corners = (length + 1) * hertz // rate
     bins = np.arange(length // 2 + 1)[:, None]
-    within = 0 <= low <= high and corners[-1] <= len(bins) and corners[-2] < len(bins)
-    require(within, "the edges must rise, between 0 and half the sample rate")
+    require(corners[-1] <= len(bins) and corners[-2] < len(bins), complaint)
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     slope = np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
     triangles = np.maximum(1 - abs(bins - peak) / slope, 0)
@@ -68,7 +75,9 @@ def mel_weight_matrix(
 
 
 def _cosine_sum(weights: Sequence[float], size: Shape, periodic: int, element_type: int) -> Tensor:
-    require(len(size) == 1 and size[0] >= 0, "size must be one number, 0 or more")
-    angles = tile.iota(size[0], FLOAT64) * math.tau / (size[0] if periodic else size[0] - 1)
+    length = only("size", size)
+    require(length >= 0, "size is negative")
+    require_bounded("a window", size, FLOAT64)
+    angles = tile.iota(length, FLOAT64) * math.tau / (length if periodic else length - 1)
     first, *rest = (tile.apply(Function.COS, angles * n) * w for n, w in enumerate(weights))
     return tile.cast(sum(rest, first), dtype_of(element_type))

@@ -3,7 +3,7 @@
 import itertools
 
 from onnx_plaidml import tile
-from onnx_plaidml.ops.checks import axes_of, axis_of, require
+from onnx_plaidml.ops.checks import axes_of, axis_of, only, require
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Shape, Size, Tensor
 from onnx_plaidml.tile.sizes import may_be_small
@@ -18,6 +18,10 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     rank = max(piece.rank for piece in pieces)
     axis = axis_of(axis, rank)
     filled = [p for p in pieces if p.shape != (0,) and (p.rank != rank or p.shape[axis] != 0)]
+    if len(filled) > 1 and all(p.rank == rank and 0 in p.shape for p in filled):
+        # The result has no cells either, so only the lengths along the axis can matter.
+        before, after = filled[0].shape[:axis], filled[0].shape[axis + 1 :]
+        filled = [tile.zeros((*before, p.shape[axis], *after), p.dtype) for p in filled]
     return tile.concat(filled or pieces[:1], axis if filled or first.rank == rank else 0)
 
 
@@ -126,6 +130,5 @@ def repeat(x: Tensor, repeats: Shape) -> Tensor:
 
 @operator("Tile", since=1, sizes=["tiles", "axis"])
 def repeat_along_axis(x: Tensor, tiles: Shape, axis: Shape) -> Tensor:
-    require(len(tiles) == len(axis) == 1, "tiles and axis must be scalars")
-    chosen = axis_of(axis[0], x.rank)
-    return repeat(x, tuple(tiles[0] if n == chosen else 1 for n in range(x.rank)))
+    count, chosen = only("tiles", tiles), axis_of(only("axis", axis), x.rank)
+    return repeat(x, tuple(count if n == chosen else 1 for n in range(x.rank)))

@@ -7,8 +7,8 @@ import numpy as np
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
-from onnx_plaidml.ops.checks import require
-from onnx_plaidml.ops.registry import Numbers, operator
+from onnx_plaidml.ops.checks import only, require
+from onnx_plaidml.ops.registry import Numbers, operator, register
 from onnx_plaidml.tile import Shape, Size, Tensor
 from onnx_plaidml.tile.functions import common_type
 
@@ -57,13 +57,13 @@ def size_of(x: Tensor) -> Tensor:
     return tile.size_tensor([x.size], ())
 
 
-@operator("Range", since=11, numbers=["start", "limit", "delta"])
+@register("Range", since=11, numbers=["start", "limit", "delta"])
 def range_(start: Numbers, limit: Numbers, delta: Numbers, *, stash_type: int = 1) -> Tensor:
     """Each cell is rounded once, from a type at least as wide as any `stash_type`."""
     bounds = (start, limit, delta)
     dtype = common_type([bound.dtype for bound in bounds])
-    require(all(len(bound.values) == 1 for bound in bounds), "the inputs must be scalars")
-    first, end, step = (bound.values[0] for bound in bounds)
+    require(dtype != dtypes.BOOL, "the inputs are bool; expected numbers")
+    first, end, step = (only("an input", bound.values) for bound in bounds)
     require(step, "delta is 0")
     if any(isinstance(number, float) and number % 1 != 0 for number in (first, end, step)):
         count: Size = _steps_between(first, end, step, dtype)

@@ -6,8 +6,10 @@ import numpy as np
 
 from onnx_plaidml.dtypes import STRING, Array
 from onnx_plaidml.errors import ModelError
+from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.checks import require, require_one_of
 from onnx_plaidml.ops.registry import host_step
+from onnx_plaidml.tile import broadcast_shape
 
 # The languages in which i and I are not each other's case.
 _TURKIC = ("tr", "az")
@@ -17,6 +19,7 @@ _TURKIC_SMALLS = "i\N{LATIN SMALL LETTER DOTLESS I}"
 
 @host_step("StringConcat", since=20)
 def string_concat(x: Array, y: Array) -> Array:
+    require_room(list(map(int, broadcast_shape(x.shape, y.shape))), STRING)
     return np.asarray(x + y, STRING)
 
 
@@ -27,6 +30,7 @@ def string_split(
     limit = -1 if maxsplit is None else maxsplit
     rows = [(t if delimiter else t.strip()).split(delimiter or None, limit) for t in x.flat]
     width = max(map(len, rows), default=0)
+    require_room((*x.shape, width), STRING)
     parts = np.array([row + [""] * (width - len(row)) for row in rows], STRING)
     counts = np.array([len(row) for row in rows], np.int64)
     return parts.reshape(*x.shape, width), counts.reshape(x.shape)

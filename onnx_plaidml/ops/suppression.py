@@ -8,7 +8,7 @@ import numpy as np
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import INT64, Array
 from onnx_plaidml.ops.checks import require, require_one_of
-from onnx_plaidml.ops.host_values import one_integer, one_value, require_data
+from onnx_plaidml.ops.host_values import one_integer, one_real, require_data, require_floats
 from onnx_plaidml.ops.registry import host_step
 
 _BLOCK = 128
@@ -31,13 +31,15 @@ def non_max_suppression(
         f"boxes are {list(boxes.shape)} and scores {list(scores.shape)}; "
         "expected [batch, count, 4] and [batch, classes, count]",
     )
+    require_floats("boxes", boxes)
+    require_floats("scores", scores)
     limit = 0 if max_per_class is None else one_integer("the box limit", max_per_class)
-    most_overlap = 0.0 if iou_threshold is None else one_value("iou_threshold", iou_threshold)
+    most_overlap = 0.0 if iou_threshold is None else one_real("iou_threshold", iou_threshold)
     require_data(0 <= most_overlap <= 1, f"iou_threshold is {most_overlap}; expected 0 to 1")
     scores = scores.astype(dtypes.widened(scores.dtype), copy=False)
     eligible = np.full(scores.shape, limit > 0)
     if score_threshold is not None:
-        eligible &= scores > one_value("score_threshold", score_threshold)
+        eligible &= scores > one_real("score_threshold", score_threshold)
     table = _as_rows(boxes.astype(dtypes.widened(boxes.dtype), copy=False), center_point_box)
     selected = [np.empty((0, 3), INT64)]
     for batch, label in np.argwhere(eligible.any(axis=2)):

@@ -9,8 +9,7 @@ import onnx
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import FLOAT64, STRING, UINT64, Array, DType
 from onnx_plaidml.errors import InputError
-from onnx_plaidml.graph import Node
-from onnx_plaidml.graph.tensors import dtype_of
+from onnx_plaidml.graph import Node, dtype_of
 from onnx_plaidml.ops.checks import require_one_of
 from onnx_plaidml.ops.narrow_types import E8M0, ROUND_MODES, is_narrow_float, is_narrow_integer
 from onnx_plaidml.ops.registry import host_step

@@ -9,12 +9,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnx_plaidml import tile
+from onnx_plaidml.dtypes import INT64
+from onnx_plaidml.errors import UnsupportedError
+from onnx_plaidml.ops.bounds import require_bounded
 from onnx_plaidml.ops.checks import require, require_one_of
 from onnx_plaidml.ops.convolution import with_bias
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.ops.windows import AUTO_PADS, per_axis
+from onnx_plaidml.ops.windows import AUTO_PADS, per_axis, require_kernel
 from onnx_plaidml.tile import Index, Size, Tensor
+
+_MOST_PRODUCTS = 64
 
 
 @dataclass(frozen=True)
@@ -72,12 +79,10 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    shapes = f"input {tile.describe(x.shape)} and weights {tile.describe(w.shape)}"
-    require(x.rank == w.rank >= 3, f"{shapes} must have one rank, 3 or more")
+    shapes = require_kernel(x, w, kernel_shape)
     fits = group >= 1 and tile.same(x.shape[1], w.shape[0]) and not w.shape[0] % group
     require(fits, f"the channels of {shapes} do not fit {group} group(s)")
     kernel, rank = [int(size) for size in w.shape[2:]], x.rank - 2
-    require(list(kernel_shape or kernel) == kernel, "kernel_shape is not the weights'")
     require(0 not in kernel, "the kernel is empty")
     require_one_of("auto_pad", auto_pad, AUTO_PADS)
     strides = per_axis("strides", strides, rank, 1)
@@ -97,6 +102,9 @@ def conv_transpose(
             start = (tile.greatest(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
         require(length >= 0, "the pads are larger than the output")
         axes.append(_Axis(kernel[n], strides[n], dilations[n], start, length))
+    require_bounded("the uncropped image", [axis.steps * axis.stride for axis in axes], x.dtype)
+    if math.prod(len(axis.phases) for axis in axes) > _MOST_PRODUCTS:
+        raise UnsupportedError(f"strides along {rank} axes are not implemented")
     y = _all_phases(x, w, group, axes, ())
     for n, axis in enumerate(axes):
         y = _interleaved(y, 2 + n, axis)
@@ -150,9 +158,10 @@ def _interleaved(y: Tensor, at: int, axis: _Axis) -> Tensor:
     if axis.stride == 1 or axis.dilation == 1:
         return tile.narrow(y, at, start, axis.length)
     # Dilation shuffles the phases, and a factor that it shares with the stride leaves gaps.
-    phase_at = [-1] * axis.stride
-    for phase in range(axis.period):
-        phase_at[phase * axis.dilation % axis.stride] = phase
+    require_bounded("the table of phases", [axis.stride], INT64)
+    phase_at = np.full(axis.stride, -1, INT64)
+    numbers = np.arange(axis.period, dtype=INT64)
+    phase_at[numbers * axis.dilation % axis.stride] = numbers
     cells = tile.iota(axis.length) + start
     remainders = tile.apply(tile.Function.REM, cells, axis.stride)
     phases = tile.take(tile.constant(phase_at, cells.dtype), remainders, 0)

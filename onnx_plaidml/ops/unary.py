@@ -3,6 +3,7 @@
 import math
 
 from onnx_plaidml import dtypes, tile
+from onnx_plaidml.ops.arithmetic import logical
 from onnx_plaidml.ops.narrow_types import decoded, is_narrow_float
 from onnx_plaidml.ops.precision import as_real, require_float
 from onnx_plaidml.ops.registry import operator
@@ -15,7 +16,6 @@ def _register(name: str, since: int, function: Function) -> None:
 
 _register("Abs", 1, Function.ABS)
 _register("Neg", 1, Function.NEG)
-_register("Not", 1, Function.NOT)
 _register("BitwiseNot", 18, Function.NOT)
 _register("Ceil", 1, Function.CEIL)
 _register("Floor", 1, Function.FLOOR)
@@ -39,6 +39,11 @@ _register("Acosh", 9, Function.ACOSH)
 _register("Atanh", 9, Function.ATANH)
 
 
+@operator("Not", since=1)
+def logical_not(x: Tensor) -> Tensor:
+    return ~logical(x)
+
+
 @operator("Erf", since=9)
 def erf(x: Tensor) -> Tensor:
     return tile.cast(tile.erf(as_real(x)), x.dtype)
@@ -46,6 +51,7 @@ def erf(x: Tensor) -> Tensor:
 
 @operator("Reciprocal", since=1)
 def reciprocal(x: Tensor) -> Tensor:
+    require_float(x)
     return 1 / x
 
 

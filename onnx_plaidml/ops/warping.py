@@ -7,16 +7,19 @@ from operator import and_, mul
 
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT64
+from onnx_plaidml.errors import UnsupportedError
 from onnx_plaidml.ops import resampling
-from onnx_plaidml.ops.checks import require, require_one_of
+from onnx_plaidml.ops.checks import require, require_one_of, require_shape
 from onnx_plaidml.ops.convolution import with_bias
 from onnx_plaidml.ops.precision import require_float, rounded_once, widen
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.resampling import Filter
-from onnx_plaidml.ops.windows import slide
+from onnx_plaidml.ops.windows import require_kernel, slide
 from onnx_plaidml.tile import Function, Index, Shape, Size, Tensor
 
 _FILTERS = {"nearest": None, "linear": resampling.LINEAR, "cubic": resampling.cubic(-0.75)}
+_MOST_CORNERS = 256
+"""Each cell that a sample blends is a statement of its own."""
 
 
 @operator("GridSample", since=16)
@@ -35,6 +38,7 @@ def grid_sample(
     sizes, kind = x.shape[2:], _FILTERS[mode]
     fits = sizes and tile.same_shape(grid.shape, (x.shape[0], *grid.shape[1:-1], len(sizes)))
     require(fits, f"grid {tile.describe(grid.shape)} does not fit {tile.describe(x.shape)}")
+    require(all(sizes) or not grid.size, f"the image {tile.describe(x.shape)} has no cells to read")
     n, *cell = tile.indexes("i", (x.shape[0], *grid.shape[1:-1]))
     coordinates = []
     for axis, size in enumerate(sizes):
@@ -53,6 +57,7 @@ def affine_grid(theta: Tensor, size: Shape, *, align_corners: int = 0) -> Tensor
     rank = len(size) - 2
     fits = rank in (2, 3) and tile.same_shape(theta.shape, (size[0], rank, rank + 1))
     require(fits, f"theta {tile.describe(theta.shape)} does not fit size {tile.describe(size)}")
+    require(all(length >= 0 for length in size), f"size {tile.describe(size)} is negative")
     n, *middle, row = tile.indexes("i", (theta.shape[0], *[1] * rank, rank))
     *factors, grid = (tile.view((n, *middle, row), theta[n, row, k]) for k in range(rank + 1))
     for axis, (length, factor) in enumerate(zip(size[2:], reversed(factors), strict=True), 1):
@@ -78,21 +83,18 @@ def deform_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    shapes = f"input {tile.describe(x.shape)} and weights {tile.describe(w.shape)}"
-    require(x.rank == w.rank >= 3, f"{shapes} must have one rank, 3 or more")
+    shapes = require_kernel(x, w, kernel_shape)
     (batch, depth, *sizes), (features, channels, *kernel) = x.shape, w.shape
     fits = min(group, offset_group) >= 1 and tile.same(depth, channels * group)
     fits = fits and not features % group and not depth % offset_group
     require(fits, f"the channels of {shapes} do not fit group and offset_group")
-    require(tile.same_shape(kernel_shape or kernel, kernel), "kernel_shape is not the weights'")
     window = slide(sizes, kernel, dilations=dilations, pads=pads, strides=strides)
     counts, rank = [index.extent for index in window.outputs], len(sizes)
 
     def per_tap(name: str, tensor: Tensor, entries: int, entry: int) -> Tensor:
         """One entry of `offset` or `mask`, as [batch, offset group, 1, *kernel, *counts]."""
         shape = (batch, offset_group * tile.product(kernel) * entries, *counts)
-        found = f"{name} has shape {tile.describe(tensor.shape)}"
-        require(tile.same_shape(tensor.shape, shape), f"{found}; expected {tile.describe(shape)}")
+        require_shape(name, tensor, shape)
         tensor = tile.reshape(tensor, (batch, offset_group, 1, *kernel, entries, *counts))
         lead = (*tile.indexes("i", tensor.shape[:3]), *window.taps)
         return tile.view((*lead, *window.outputs), tensor[*lead, entry, *window.outputs])
@@ -144,6 +146,8 @@ def _sample(
 
     if kind is None:
         return read([tile.rint(at) for at in coordinates], ())
+    if (2 * kind.radius) ** len(sizes) > _MOST_CORNERS:
+        raise UnsupportedError(f"this interpolation over {len(sizes)} axes is not implemented")
     corners = itertools.product(*(resampling.taps_around(at, kind) for at in coordinates))
     return resampling.add_up(read(*zip(*corner, strict=True)) for corner in corners)
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_plaidml import tile
+from onnx_plaidml.dtypes import FLOAT32
+from onnx_plaidml.ops.bounds import require_bounded
 from onnx_plaidml.ops.checks import require, require_one_of
-from onnx_plaidml.tile import Index, Shape, Size
+from onnx_plaidml.tile import Index, Shape, Size, Tensor
 
 AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -27,7 +29,17 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) 
     values = values or (default,) * count
     require(len(values) == count, f"{name} has {len(values)} entries; expected {count}")
     require(min(values, default=default) >= default, f"{name} must be at least {default}")
+    require(max(values, default=0) < 2**31, f"{name} must be less than 2**31")
     return values
+
+
+def require_kernel(x: Tensor, w: Tensor, kernel_shape: Sequence[int] | None) -> str:
+    """Refuse weights without the spatial axes of `x`. Returns both shapes, for other complaints."""
+    shapes = f"input {tile.describe(x.shape)} and weights {tile.describe(w.shape)}"
+    require(x.rank == w.rank >= 3, f"{shapes} must have one rank, 3 or more")
+    fits = tile.same_shape(kernel_shape or w.shape[2:], w.shape[2:])
+    require(fits, "kernel_shape is not the weights'")
+    return shapes
 
 
 def slide(
@@ -66,6 +78,8 @@ def slide(
             fits = count >= (0 if size == 0 else 1) or tile.same(slack, -stride)
             require(fits, "the window is larger than the padded input")
         counts.append(count)
+    padded = map(tile.total, zip(before, sizes, after, strict=True))
+    require_bounded("the padded image", list(padded), FLOAT32)
     outputs, taps = tile.indexes("y", counts), tile.indexes("r", kernel)
     positions = tuple(
         outputs[axis] * strides[axis] + taps[axis] * dilations[axis] - before[axis]

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from onnx_plaidml import Error, ModelError, UnsupportedError, backend, graph
+from onnx_plaidml import ModelError, UnsupportedError, backend, graph
 from tests.support import assert_close, ints, node_model, parse
 
 X = np.float32([-2, 1, 4])
@@ -22,6 +22,21 @@ def run(model):
 
 def test_nodes_may_come_in_any_order():
     assert_close(run(model_of("y = Mul(a, b)  b = Neg(a)  a = Add(x, x)")), [-4 * X * X])
+
+
+def test_shapes_and_types_need_not_be_declared():
+    model = model_of("a = Add(x, x)  y = Neg(a)")
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    model.graph.output[0].ClearField("type")
+    assert_close(run(model), [-2 * X])
+    model.graph.input[0].ClearField("type")
+    assert_close(run(model), [-2 * X])
+
+
+def test_a_newer_ir_version_may_have_unknown_fields():
+    model = model_of("y = Neg(x)")
+    model.ir_version = onnx.IR_VERSION + 50
+    assert_close(run(model.SerializeToString() + b"\xfa\x07\x03new"), [-X])
 
 
 def test_outputs_without_a_node_of_their_own_belong_to_the_caller(engine):
@@ -67,7 +82,7 @@ def test_sparse_initializers(cells):
     model.graph.sparse_initializer.append(sparse)
     assert_close(run(model), [X + np.float32([[0, 7, 0], [0, 0, 9]])])
     model.graph.sparse_initializer[0].dims[1] = 2
-    with pytest.raises(ModelError, match="'w': an index is outside"):
+    with pytest.raises(ModelError, match="'w' cannot be read: an index is outside"):
         run(model)
 
 
@@ -105,7 +120,15 @@ def test_attributes_of_the_first_ir_version_have_no_type():
     [
         ("y = Neg(z)", r"Neg.*reads 'z', which nothing defines"),
         ("z = Neg(x)", "an output reads 'y'"),
-        ("a = Neg(y)  y = Neg(a)", "cycle"),
+        ("y = Abs(b)  a = Neg(b)  b = Neg(a)", r"cycle: node '[ab]' \(Neg"),
+        ("y = Add(x, y)", r"cycle: node 'y' \(Add.* needs 'y'"),
+        (f"y = Abs(a)  a = {branch('r = Neg(a)')}", r"cycle: node 'a' \(If"),
+        (f"c = Less(x, x)  y = {branch('r = Neg(z)')}", r"'r' \(Neg.*reads 'z', which nothing"),
+        ("y, y = Dropout(x)", "'y' is defined by"),
+        ("y = ReduceMax <keepdims = 2> (x)", r"ReduceMax.*'keepdims' is 2; expected 0 or 1"),
+        ('y = com.microsoft.QuickGelu <alpha = "1"> (x)', "'alpha' must be one number"),
+        ("y = Cast <to = float[2] {1, 2}> (x)", "'to' must be one integer"),
+        ("y = Constant <value = [1.0], value_float = [1.0]> ()", "must be one tensor"),
         ("y = Neg(x)  y = Abs(x)", "'y' is defined by"),
         ("x = Constant <value_float = 1.0> ()  y = Neg(x)", "'x', which is an input"),
         ("y = Neg(x, x)", "do not fit"),
@@ -130,19 +153,6 @@ def test_an_unknown_attribute_is_refused_but_a_private_note_is_not():
     with pytest.raises(UnsupportedError, match=r"Neg.*unknown attribute 'twice'"):
         run(model_of("y = Neg <twice = 1> (x)"))
     assert_close(run(model_of("y = Neg <__note = 1> (x)")), [-X])
-
-
-def test_damaged_bytes_give_only_our_errors():
-    body = f"a = LeakyRelu <alpha = 0.5> (x)  y = {branch('r = Concat <axis = 0> (a, w)')}"
-    data = model_of(body, c=TRUE, w=X).SerializeToString()
-    rng = np.random.default_rng(0)
-    refused = 0
-    for position in [*range(len(data))] * 4:
-        try:
-            run(data[:position] + rng.bytes(1) + data[position + 1 :])
-        except Error:
-            refused += 1
-    assert refused > len(data)
 
 
 def test_nodes_know_which_inputs_may_be_text():

@@ -123,7 +123,7 @@ def test_where_broadcasts_three_ways():
         ("Add", [random(2), ints(1, 2)], 14, {}, "one type"),
         ("Add", [random(2, 3), random(2, 3)], 6, {"broadcast": 1, "axis": 1}, "at axis 1"),
         ("Sum", [None, random(2)], 13, {}, "left out"),
-        ("Pow", [random(2, dtype=bool), random(2)], 15, {}, "not defined for bool"),
+        ("Pow", [random(2, dtype=bool), random(2)], 15, {}, "is bool; expected floats or integers"),
         ("Clip", [random(2), random(2)], 13, {}, "expected a scalar"),
         ("BitShift", [ints(1), ints(1)], 28, {"direction": "UP"}, "direction"),
     ],

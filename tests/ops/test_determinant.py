@@ -18,3 +18,7 @@ def test_singular_and_pivoted_matrices_in_float16():
 def test_matrices_must_be_square():
     with pytest.raises(ModelError, match=r"Det.*square"):
         run_node("Det", [random(2, 3)], 11)
+
+
+def test_a_nan_behind_a_pivot_of_zero_is_not_lost():
+    assert np.isnan(run_node("Det", [np.float32([[0, 2], [np.nan, 1]])], 11)[0])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from onnx_plaidml import UnsupportedError
-from tests.support import assert_close, random, run_node
+from onnx_plaidml import LimitError, Limits, UnsupportedError, backend
+from tests.support import assert_close, node_model, random, run_node
 
 PIXELS = random(5, 7, 4, dtype=np.uint8) * 25
 
@@ -37,8 +37,14 @@ def test_what_cannot_be_decoded_gives_an_empty_image():
         assert_close(decode(data), np.empty((0, 0, 3), np.uint8))
 
 
-def test_without_pillow_the_error_says_what_to_install(monkeypatch):
-    data = encoded(PIXELS)
+def test_without_pillow_prepare_says_what_to_install(monkeypatch):
+    model, _ = node_model("ImageDecoder", [encoded(PIXELS)], 20)
     monkeypatch.setitem(sys.modules, "PIL", None)
     with pytest.raises(UnsupportedError, match=r"ImageDecoder.*pip install pillow"):
-        decode(data)
+        backend.prepare(model, engine="numpy")
+
+
+def test_an_image_past_the_limit_is_refused():
+    model, feeds = node_model("ImageDecoder", [encoded(np.zeros((300, 300, 3), np.uint8))], 20)
+    with pytest.raises(LimitError, match=r"ImageDecoder.*270,000 bytes"):
+        backend.run_model(model, feeds, engine="numpy", limits=Limits(tensor_bytes=10**5))

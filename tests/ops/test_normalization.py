@@ -108,7 +108,7 @@ def test_groups_follow_changing_sizes():
         ("InstanceNormalization", parameters(2, 1), {}, r"scale has shape \[1\]"),
         ("GroupNormalization", parameters(2, 6), {"num_groups": 4}, "do not form 4"),
         ("LayerNormalization", parameters(1, 2, 1, 1, 5), {}, "does not broadcast"),
-        ("LayerNormalization", parameters(1, 5), {"stash_type": 7}, "stash_type 7"),
+        ("LayerNormalization", parameters(1, 5), {"stash_type": 7}, "stash_type is int64"),
         ("LpNormalization", [], {"p": 3}, "p is 3"),
     ],
 )

@@ -92,10 +92,12 @@ def test_gguf_blocks_on_each_engine(engine):
     check_blocks("gguf:iq2_xxs", engine)
 
 
-def test_a_missing_codebook_says_what_to_install(monkeypatch):
+def test_without_a_codebook_prepare_says_what_to_install(monkeypatch):
+    payload = np.zeros(50, np.uint8)
+    model, _ = node_model("DequantizePacked", [payload], 29, format="gguf:iq1_s", shape=[256])
     monkeypatch.setitem(sys.modules, "gguf", None)
     with pytest.raises(onnx_plaidml.UnsupportedError, match="pip install gguf"):
-        backend.run_model(*random_blocks("gguf:iq1_s"), engine="numpy")
+        backend.prepare(model, engine="numpy")
 
 
 def test_a_payload_of_the_wrong_length_is_refused():

@@ -61,6 +61,22 @@ def test_concat_ignores_the_other_sizes_of_an_empty_start(shape):
     assert_close(run_node("Concat", [random(*shape), x], 13, axis=1), [x])
 
 
+def test_concat_of_only_empty_pieces_ignores_their_other_sizes(engine):
+    assert_like_oracle("Concat", [random(0, 2, 3), random(0, 4, 5)], 13, axis=1, engine=engine)
+
+
+def test_concat_follows_a_start_that_is_only_sometimes_empty():
+    model, _ = node_model("Concat", [random(1, 1, 1), random(2, 3, 4)], 13, axis=1)
+    starts = [(1, 0, 1), (2, 3, 4), (2, 5, 4), (7, 0, 9), (0, 0, 0), (2, 1, 4)]
+    assert_follows_sizes(model, [{"x0": random(*s), "x1": random(2, 3, 4)} for s in starts])
+
+
+def test_concat_invents_no_cells_for_an_empty_piece():
+    """onnxruntime gives shape [2, 8] here, and leaves five of the columns unwritten."""
+    with pytest.raises(ModelError, match="cannot be joined"):
+        run_node("Concat", [random(2, 3), random(0, 5)], 13, axis=1)
+
+
 @pytest.mark.parametrize(
     ("opset", "extra", "attributes"),
     [
