@@ -6,6 +6,7 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.checks import require
+from onnx_plaidml.ops.host_values import one_real, one_value
 from onnx_plaidml.ops.registry import host_step, operator
 from onnx_plaidml.tile import Tensor
 
@@ -47,9 +48,9 @@ def random_dropout(
     *,
     seed: int | None = None,
 ) -> tuple[Array, Array]:
-    if training_mode is None or not training_mode.item():
+    if training_mode is None or not one_value("training_mode", training_mode):
         return x, np.ones(x.shape, bool)
-    return _dropped(x, 0.5 if ratio is None else float(ratio.item()), seed)
+    return _dropped(x, 0.5 if ratio is None else one_real("ratio", ratio), seed)
 
 
 # Exporters left is_test out of models for inference, so only a written 0 asks for training.
