@@ -7,6 +7,7 @@ from onnx_plaidml.backend.arrays import as_array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.plan.declared import require_shape
 
 _NO_NAMES = ("", "?", "*", "-1", "none", "unk", "unknown", "dynamic")
 """What converters call any size that varies."""
@@ -82,7 +83,7 @@ def _conform(info: ValueInfo, value: Any) -> Any:
             info.dtype is None or info.dtype == value.dtype
         )
         array = value if is_ready else as_array(info.name, value, info.dtype)
-        _check_shape(info, array.shape)
+        require_shape(info, array.shape)
         return array
     inner = info._replace(containers=info.containers[1:])
     if info.containers[0] == "optional":
@@ -91,12 +92,3 @@ def _conform(info: ValueInfo, value: Any) -> Any:
         raise InputError(f"input {info.name!r} must be a list, but is {type(value).__name__}")
     # The tensors of a sequence may differ in shape, whatever the model declares.
     return [on_host(_conform(inner._replace(shape=None), item)) for item in value]
-
-
-def _check_shape(info: ValueInfo, shape: Sequence[int]) -> None:
-    if info.shape is None or info.shape == shape:
-        return
-    pairs = zip(info.shape, shape, strict=False)
-    if len(shape) != len(info.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
-        expected = ["?" if size is None else size for size in info.shape]
-        raise InputError(f"input {info.name!r} must have shape {expected}, but has {list(shape)}")

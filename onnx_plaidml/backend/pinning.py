@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.plan.declared import require_shape
 
 
 def pinned(graph: Graph, dimensions: Mapping[str, Any]) -> Graph:
@@ -47,8 +48,5 @@ def _size(name: str, value: Any) -> int:
 def _with_shape(info: ValueInfo, shape: tuple[int, ...] | None) -> ValueInfo:
     if shape is None:
         return info
-    declared = shape if info.shape is None else info.shape
-    pairs = zip(declared, shape, strict=False)
-    if len(declared) != len(shape) or any(isinstance(a, int) and a != b for a, b in pairs):
-        raise InputError(f"input {info.name!r} has shape {list(declared)}, not {list(shape)}")
+    require_shape(info, shape)
     return info._replace(shape=shape)

@@ -13,7 +13,9 @@ from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.plan.blame import blaming
+from onnx_plaidml.plan.declared import fixed_sizes
 from onnx_plaidml.plan.folding import Folder
+from onnx_plaidml.plan.generalising import VariantMaker
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering, partition
@@ -55,13 +57,11 @@ class Plan:
         self.steps = self._make_steps(nodes, constants)
         self._constant_outputs = {k: constants[k] for k in self._outputs if k in constants}
         made = {name for step in self.steps if isinstance(step, Segment) for name in step.outputs}
-        self._shared = [
-            name not in made or name in self._outputs[:position]
-            for position, name in enumerate(self._outputs)
-        ]
+        last = {name: position for position, name in enumerate(self._outputs)}
+        self._shared = [name not in made or last[name] != n for n, name in enumerate(self._outputs)]
         last_use = {name: step for step in self.steps for name in step.inputs}
         self._finished_after = [
-            [name for name in step.inputs if last_use[name] is step and name not in self._outputs]
+            [name for name in step.inputs if last_use[name] is step and name not in last]
             for step in self.steps
         ]
         self._read_by_owner = [n for n in range(len(self._outputs)) if n not in handed_on]
@@ -101,8 +101,7 @@ class Plan:
         declared = {info.name: info for info in self.graph.inputs}
         stand_ins = []
         for name, dtype, shape, containers in map(declared.__getitem__, first.inputs):
-            sizes = [size for size in shape or () if isinstance(size, int)]
-            if containers or dtype is None or shape is None or len(sizes) < len(shape):
+            if containers or dtype is None or (sizes := fixed_sizes(shape)) is None:
                 return
             with blaming(f"input {name!r}"):
                 require_room(sizes, dtype)
@@ -159,11 +158,10 @@ class Plan:
                 outputs = [name for name in made if name in read_later]
                 by_value = needed_while_lowering(group).intersection(inputs)
                 weights = _tensors_only(group, constants)
-                steps.append(
-                    Segment(
-                        group, inputs, outputs, by_value, weights, self._runtime, self._is_subgraph
-                    )
+                maker = VariantMaker(
+                    group, inputs, outputs, by_value, weights, self._runtime, self._is_subgraph
                 )
+                steps.append(Segment(maker))
             read_later.update(steps[-1].inputs)
         return steps[::-1]
 

@@ -7,6 +7,7 @@ from typing import Any
 from onnx_plaidml import ops, tile
 from onnx_plaidml.errors import Error, ModelError
 from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.plan.declared import fixed_sizes
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.whole import try_to_fold, try_to_lower
 from onnx_plaidml.tile.sizes import Dimensions
@@ -28,10 +29,8 @@ def survey(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Survey:
     constants: dict[str, Any] = dict(graph.initializers)
     lowering = Lowering(constants, Dimensions())
     for name, dtype, declared, containers in graph.inputs:
-        shape = shapes.get(name, declared)
-        sizes = [size for size in shape or () if isinstance(size, int)]
-        is_fixed = shape is not None and len(sizes) == len(shape)
-        if is_fixed and dtype is not None and not containers and name not in constants:
+        sizes = fixed_sizes(shapes.get(name, declared))
+        if sizes is not None and dtype is not None and not containers and name not in constants:
             lowering.tensors[name] = tile.placeholder(name, sizes, dtype)
     failures, unknown = {}, []
     for node in graph.nodes:

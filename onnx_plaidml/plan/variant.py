@@ -54,12 +54,15 @@ class Variant:
         numbers = {t: n for n, t in enumerate((*program.inputs, *tables, *from_sizes, *computed))}
         first_fresh = len(fed) + len(from_sizes)
         self._results = [numbers[tensor] for tensor in program.outputs]
+        first = {
+            tensor: position for position, tensor in reversed(list(enumerate(program.outputs)))
+        }
         self._shared = [
             position
-            for position, number in enumerate(self._results)
-            if number < first_fresh or number in self._results[:position]
+            for position, tensor in enumerate(program.outputs)
+            if numbers[tensor] < first_fresh or first[tensor] != position
         ]
-        self._computed = [program.outputs.index(tensor) for tensor in computed]
+        self._computed = [first[tensor] for tensor in computed]
         device_program = Program(tuple(fed[number] for number in self._fed), outputs)
         self.executable = runtime.compile(device_program) if outputs else None
         self._keeper = self.executable if isinstance(self.executable, KeepsTensors) else None

@@ -1,11 +1,13 @@
 """Lower a whole graph to one Tile program, for showing and for saving."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_plaidml import ops, tile
 from onnx_plaidml.errors import InputError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node, ValueInfo
+from onnx_plaidml.plan.declared import require_shape
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering
@@ -102,13 +104,9 @@ def _placeholders(
 
 
 def _check_shape(info: ValueInfo, given: Sequence[int]) -> None:
-    declared = [None] * len(given) if info.shape is None else info.shape
-    fits = len(given) == len(declared) and all(
-        size == int(size) >= 0 and (size == fixed or not isinstance(fixed, int))
-        for size, fixed in zip(given, declared, strict=True)
-    )
-    if not fits:
-        raise InputError(f"input {info.name!r} has shape {list(declared)}, not {list(given)}")
+    if not all(isinstance(size, numbers.Integral) and int(size) >= 0 for size in given):
+        raise InputError(f"a size is an integer, 0 or more, but input {info.name!r} has {given}")
+    require_shape(info, given)
 
 
 def _declared_shape(

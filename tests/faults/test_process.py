@@ -164,7 +164,7 @@ def fail_to_allocate(engine):
     expected = [rep.run(x)[0] for x in inputs]
     cap(300 * 2**20)
     for n in (9_000, 12_000):
-        with pytest.raises(Error, match=r"allocate|bytes"):
+        with pytest.raises(Error, match=r"node '.*(allocate|bytes)"):
             rep.run(random(n, 1))
         assert_close([rep.run(x)[0] for x in inputs], expected, 0)
 

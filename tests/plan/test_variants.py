@@ -151,8 +151,8 @@ def test_dimensions_that_are_not_pinned_stay_open():
         ({"batch": -1}, "cannot be pinned to -1"),
         ({"batch": 1.5}, "cannot be pinned to 1.5"),
         ({"batch": "1"}, "cannot be pinned to '1'"),
-        ({"x": (1, 2, 17)}, r"'x' has shape \['batch', 'length', 16\]"),
-        ({"x": (1, 2, 16), "batch": 2}, r"'x' has shape \[2, 'length', 16\]"),
+        ({"x": (1, 2, 17)}, r"'x' must have shape \['batch', 'length', 16\]"),
+        ({"x": (1, 2, 16), "batch": 2}, r"'x' must have shape \[2, 'length', 16\]"),
         ([1, 2], "must be a dict"),
     ],
 )

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import importlib.metadata
+import os
 import re
 import shutil
 import threading
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _starting = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_starting.acquire,
+        after_in_parent=_starting.release,
+        after_in_child=_starting.release,
+    )
 
 
 class OpenCLCandidate:

@@ -23,6 +23,7 @@ from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.engines.protocol import Progress
+from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.tile import Size
 from onnx_plaidml.tile.integers import evaluate, indexes_in
 
@@ -103,7 +104,11 @@ class OpenCLExecutable:
             Allocation(storage, [place for buffer in group for place in arguments[buffer]])
             for group in self._footprint.groups
         ]
-        self._prime(examples, progress)
+        try:
+            self._prime(examples, progress)
+        except Exception as error:
+            self._explain_shortage(error, examples)
+            raise
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Any]:
         return self.run_on_device(inputs, sizes, [False] * len(self._outlets))
@@ -130,8 +135,9 @@ class OpenCLExecutable:
                 for outlet, array, memory in wanted:
                     in_use.append(outlet.collect(queue, array, memory))
                 queue.finish()
-            except BaseException:
+            except BaseException as error:
                 self._release()
+                self._explain_shortage(error, sizes)
                 raise
         return results
 
@@ -180,6 +186,11 @@ class OpenCLExecutable:
             self._sizes = None
             for allocation in (*self._scratch, *self._inlets, *self._outlets):
                 allocation.release()
+
+    def _explain_shortage(self, error: BaseException, sizes: Mapping[str, int]) -> None:
+        if isinstance(error, MemoryError | cl.MemoryError):
+            need = self._footprint.greatest_need(_evaluator(sizes))
+            raise DeviceError(f"{need}, and the device is out of memory: {error}") from None
 
     def _enqueue(self, steps: Sequence[Launch | Repeat], trips: dict[str, int]) -> None:
         for step in steps:

@@ -25,19 +25,24 @@ class Footprint:
     def sizes(self, value_of: Callable[[Size], int]) -> list[int]:
         """The bytes for each of the groups, if all the buffers fit on the device."""
         sizes = [max(map(value_of, needs)) for needs in self._needs]
-        if (size := max(sizes, default=0)) > self._largest:
+        if max(sizes, default=0) > self._largest:
             problem = f"but the device allows {self._largest:,} in one piece"
         elif sum(sizes) > self._capacity:
             problem = f"and all together {sum(sizes):,}, but the device has {self._capacity:,}"
         else:
             return sizes[: len(self.groups)]
+        raise LimitError(f"{self.greatest_need(value_of)}, {problem}")
+
+    def greatest_need(self, value_of: Callable[[Size], int]) -> str:
+        """The largest buffer and its nodes, in words."""
+        size = max(value_of(need) for needs in self._needs for need in needs)
         first = next(
             launch
             for launch in self._launches
             if any(value_of(_bytes_in(buffer)) == size for buffer in launch.buffers)
         )
         nodes = ", ".join(map(str, first.origins[-_NODES_NAMED:])) or "a copy"
-        raise LimitError(f"{nodes}: a tensor needs {size:,} bytes, {problem}")
+        return f"{nodes}: a tensor needs {size:,} bytes"
 
 
 def _bytes_in(buffer: Buffer) -> Size:

@@ -127,8 +127,8 @@ def test_nodes_that_need_the_host_are_named(tmp_path, body, named):
     [
         (None, InputError, "shape of input 'x' open"),
         ({"z": [1]}, InputError, "no input 'z'"),
-        ({"x": [1, 3, 8]}, InputError, r"not \[1, 3, 8\]"),
-        ({"x": [1, 4, 8, 8]}, InputError, r"not \[1, 4, 8, 8\]"),
+        ({"x": [1, 3, 8]}, InputError, r"but has \[1, 3, 8\]"),
+        ({"x": [1, 4, 8, 8]}, InputError, r"but has \[1, 4, 8, 8\]"),
         ({"x": [0, 3, 8, 8]}, UnsupportedError, "empty"),
     ],
 )

@@ -1,0 +1,21 @@
+"""Shapes as a model declares them: a size may be a name or unknown, and so may the rank."""
+
+from collections.abc import Sequence
+
+from onnx_plaidml.errors import InputError
+from onnx_plaidml.graph import ValueInfo
+
+
+def require_shape(info: ValueInfo, shape: Sequence[int]) -> None:
+    if info.shape is None or info.shape == shape:
+        return
+    pairs = zip(info.shape, shape, strict=False)
+    if len(shape) != len(info.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+        expected = ["?" if size is None else size for size in info.shape]
+        raise InputError(f"input {info.name!r} must have shape {expected}, but has {list(shape)}")
+
+
+def fixed_sizes(shape: Sequence[int | str | None] | None) -> list[int] | None:
+    """The shape, if all its sizes are known."""
+    sizes = [size for size in shape or () if isinstance(size, int)]
+    return sizes if shape is not None and len(sizes) == len(shape) else None
