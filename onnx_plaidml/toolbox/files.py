@@ -16,7 +16,7 @@ from onnx_plaidml.graph.conversion import convert
 from onnx_plaidml.graph.loading import read
 from onnx_plaidml.graph.tensors import TensorReader
 from onnx_plaidml.toolbox import protos
-from onnx_plaidml.toolbox.formats import format_of, read_text_model, serialised
+from onnx_plaidml.toolbox.formats import format_of, holds_exactly, read_text_model, serialised
 
 _MOST_INLINE_BYTES = {
     "protobuf": 1_900_000_000,
@@ -75,7 +75,7 @@ class ModelFile:
     def write(self, model: onnx.ModelProto, target: Path) -> list[Path]:
         """Write `model`, which came from this file and is used up. Returns the files written.
 
-        Weights go to TARGET.data if they were external, or are too large for the format.
+        Weights go to TARGET.data if they were external, or the format cannot hold them.
         """
         form = format_of(target)
         stored = [tensor for _, tensor in protos.tensors(model)]
@@ -84,7 +84,10 @@ class ModelFile:
         moved = []
         for tensor in stored:
             is_heavy = protos.size_in_bytes(tensor) >= _SMALLEST_EXTERNAL_BYTES
-            if (was_external or is_large) and is_heavy and tensor.data_type != tensor.STRING:
+            if tensor.data_type != tensor.STRING and (
+                ((was_external or is_large) and is_heavy)
+                or not holds_exactly(form, tensor.data_type)
+            ):
                 moved.append(tensor)
             elif protos.is_external(tensor):
                 _load(tensor, self.reader)

@@ -1,14 +1,18 @@
 """ONNX's binary and text formats."""
 
 import codecs
-import warnings
+import functools
+import itertools
+import re
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from onnx_plaidml.errors import ModelError
+from onnx_plaidml.graph import dtype_of
 from onnx_plaidml.toolbox import protos
 
 FORMATS = {
@@ -17,6 +21,9 @@ FORMATS = {
     **dict.fromkeys((".onnxtxt", ".onnxtext", ".txt"), "onnxtxt"),
     **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
 }
+_MOST_OPEN_BRACKETS = 300  # more than protobuf reads; older ONNX parsers overflow their stack
+_BRACKETS = {"(": 1, "{": 1, ")": -1, "}": -1}
+_BRACKET_STRING_OR_COMMENT = re.compile(r'[(){}]|"(?:[^"\\]|\\.)*+"?|#[^\n]*', re.DOTALL)
 _SYNTAX_ERRORS = (
     json_format.Error,
     text_format.Error,
@@ -39,8 +46,7 @@ def read_text_model(path: Path) -> onnx.ModelProto:
         text = _decoded(path.read_bytes())
         if not text.strip():
             raise ValueError("it is empty")
-        with warnings.catch_warnings(action="ignore"):  # that ONNX text is experimental
-            return onnx.load_model_from_string(text, form)
+        return _parsed(text) if form == "onnxtxt" else onnx.load_model_from_string(text, form)
     except OSError as error:
         raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from error
     except _SYNTAX_ERRORS as error:
@@ -58,6 +64,13 @@ def _decoded(data: bytes) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
+def _parsed(text: str) -> onnx.ModelProto:
+    steps = (_BRACKETS.get(token, 0) for token in _BRACKET_STRING_OR_COMMENT.findall(text))
+    if max(itertools.accumulate(steps), default=0) > _MOST_OPEN_BRACKETS:
+        raise ValueError("it is nested too deeply")
+    return onnx.parser.parse_model(text)
+
+
 def serialised(model: onnx.ModelProto, form: str) -> bytes:
     if form == "json":
         return json_format.MessageToJson(model, preserving_proto_field_name=True).encode()
@@ -66,7 +79,7 @@ def serialised(model: onnx.ModelProto, form: str) -> bytes:
     # ONNX's printer leaves out what its syntax lacks, and older ones round numbers.
     try:
         text = onnx.printer.to_text(model)
-        is_faithful = _contents(onnx.parser.parse_model(text)) == _contents(model)
+        is_faithful = _contents(_parsed(text)) == _contents(model)
     except (*_SYNTAX_ERRORS, onnx.shape_inference.InferenceError):
         is_faithful = False
     if not is_faithful:
@@ -74,11 +87,28 @@ def serialised(model: onnx.ModelProto, form: str) -> bytes:
     return text.encode()
 
 
+@functools.cache
+def holds_exactly(form: str, element_type: int) -> bool:
+    """Older releases of ONNX's printer round floats, and leave out the values of some types."""
+    if form != "onnxtxt":
+        return True
+    sample = np.array([4 / 3]).astype(dtype_of(element_type))
+    graph = onnx.GraphProto(name="g", initializer=[onnx.numpy_helper.from_array(sample, "w")])
+    try:
+        serialised(onnx.ModelProto(graph=graph, ir_version=onnx.IR_VERSION), form)
+    except ModelError:
+        return False
+    return True
+
+
 def _contents(model: onnx.ModelProto) -> list[object]:
     inline = (tensor for _, tensor in protos.tensors(model) if not protos.is_external(tensor))
     arrays = map(onnx.numpy_helper.to_array, inline)
-    nodes = protos.all_nodes(model.graph.node)
+    nodes = list(protos.all_nodes(model.graph.node))
+    graphs = list(protos.graphs(model.graph))
     return [
         *(array.tolist() if array.dtype == object else array.tobytes() for array in arrays),
-        *(repr((a.f, a.floats, a.s)) for node in nodes for a in node.attribute),
+        *(repr((a.name, a.f, a.floats, a.s)) for node in nodes for a in node.attribute),
+        *((n.domain, n.op_type, [*filter(None, (*n.input, *n.output))]) for n in nodes),
+        *(each.name for graph in graphs for each in (*graph.input, *graph.output)),
     ]

@@ -150,6 +150,16 @@ def test_in_text_formats(cli, text):
         assert onnx.load("got.onnx") == onnx.load("want.onnx")
 
 
+@pytest.mark.parametrize("name", [*TEXTS.values(), 'a", "b', "a) => (b"], ids=range(6))
+def test_onnx_text_holds_a_name_exactly_or_is_refused(cli, name):
+    model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    onnx.save(model, "m.onnx")
+    result = CliRunner().invoke(main, ["convert", "m.onnx", "-o", "t.onnxtxt"])
+    if "cannot hold" not in result.output:
+        assert [info["name"] for info in cli("inspect t.onnxtxt --json")["inputs"]] == [name]
+
+
 def test_every_output_gets_a_portable_file_of_its_own(cli):
     names = ["../up", "..\\UP", "/root", "C:x", ".", "..", "-rf", "a", "A", "a_2", "nul", "CON.x"]
     names += ["COM\xb9", "\xc5", "A\u030a", "\u212b", *TEXTS.values(), TEXTS["long"] + "!"]
