@@ -5,12 +5,12 @@ import functools
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import onnx
 
 from onnx_plaidml.drafts import replacing
-from onnx_plaidml.errors import InputError, ModelError
+from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph
 from onnx_plaidml.graph.conversion import convert
 from onnx_plaidml.graph.loading import read
@@ -51,7 +51,8 @@ class ModelFile:
         for tensor in external:
             if protos.size_in_bytes(tensor) < _SMALLEST_EXTERNAL_BYTES:
                 _load(tensor, reader)
-        return cls(path, proto, reader, [path.parent / name for name in sorted(locations)])
+        data_files = [path.parent.joinpath(*PureWindowsPath(name).parts) for name in locations]
+        return cls(path, proto, reader, data_files)
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -104,7 +105,7 @@ class ModelFile:
         with draft.open("wb") as file:
             for tensor in tensors:
                 if protos.is_external(tensor):
-                    data = _external_bytes(tensor, self.reader)
+                    data = self.reader.with_data(tensor).raw_data
                 else:
                     data = tensor.raw_data
                     data = data or onnx.numpy_helper.from_array(self.reader.dense(tensor)).raw_data
@@ -130,17 +131,6 @@ def _are_one_file(a: Path, b: Path) -> bool:
 
 
 def _load(tensor: onnx.TensorProto, reader: TensorReader) -> None:
-    data = _external_bytes(tensor, reader)
+    data = reader.with_data(tensor).raw_data
     protos.clear_data(tensor)
     tensor.raw_data = data
-
-
-def _external_bytes(tensor: onnx.TensorProto, reader: TensorReader) -> bytes:
-    try:
-        loaded = reader.with_data(tensor)
-    except ModelError:
-        raise
-    except (ValueError, OSError) as error:
-        raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from error
-    reader.dense(loaded)  # which checks their number
-    return loaded.raw_data

@@ -93,7 +93,7 @@ def _constants(
 
 
 def _can_be_stored(array: Array) -> bool:
-    """An attribute may hold any bytes, but a tensor only UTF-8."""
+    """A string may hold any bytes, but onnx's `from_array` takes only UTF-8."""
     return array.dtype != STRING or not any(map(_SURROGATE.search, array.flat))
 
 

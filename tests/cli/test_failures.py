@@ -150,6 +150,13 @@ def test_a_result_never_replaces_an_input(cli):
     assert files() == before
 
 
+def test_external_data_is_protected_however_its_path_is_spelled(cli):
+    Path("sub").mkdir()
+    Path("sub/w").write_bytes(random(64, 10).tobytes())
+    Path("m.onnx").write_bytes(with_matrix_in("sub\\w"))
+    assert "model itself" in cli("strip m.onnx -o sub/w", status=1)
+
+
 @pytest.mark.parametrize("line", WRITERS)
 def test_a_failed_write_names_the_file_and_leaves_the_earlier_one(cli, monkeypatch, line):
     def full(*_):

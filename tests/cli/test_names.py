@@ -51,7 +51,7 @@ def named(text, words=True):
     ]
     declare = helper.make_tensor_value_info
     outputs = [declare(y, 1, [size]), declare(said, 8, [])][: 1 + words]
-    weights = [helper.make_tensor(w, 1, [1], [2]), helper.make_tensor(s, 8, [1], [b"\x1b[2J"])]
+    weights = [helper.make_tensor(w, 1, [1], [2]), helper.make_tensor(s, 8, [1], [text])]
     graph = helper.make_graph(nodes, text, [declare(x, 1, [size])], outputs, weights, text)
     imports = [helper.make_opsetid("", 17), helper.make_opsetid(text, 1)]
     model = helper.make_model(
