@@ -65,7 +65,7 @@ COMPARISONS = frozenset({F.EQUAL, F.LESS, F.LESS_EQUAL})
 LOGIC = frozenset({F.NOT, F.AND, F.OR, F.XOR})
 SHIFTS = frozenset({F.SHIFT_LEFT, F.SHIFT_RIGHT})
 ARITHMETIC = frozenset({F.NEG, F.ABS, F.ADD, F.SUB, F.MUL, F.DIV, F.REM})
-DISCONTINUOUS = COMPARISONS | {F.FLOOR, F.CEIL, F.RINT, F.CAST}
+DISCONTINUOUS = COMPARISONS | {F.FLOOR, F.CEIL, F.RINT, F.CAST, F.BITCAST}
 """Extra digits in an argument of one of these can change its result altogether."""
 _ANY_NUMBER = COMPARISONS | {F.MIN, F.MAX}
 

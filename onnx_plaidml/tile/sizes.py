@@ -126,9 +126,6 @@ class Dimensions:
         except ZeroDivisionError:
             return None
 
-    def admits(self, sizes: Mapping[str, int]) -> bool:
-        return self.completed(sizes) is not None
-
 
 def same(left: Size, right: Size) -> bool:
     """Whether two sizes have the same value, which the program then relies on."""
@@ -158,7 +155,7 @@ def confirmed(formula: Size, exact: Callable[..., int], *arguments: Size) -> Siz
 def present(size: Size) -> int:
     """The size's value for the inputs at hand, recording nothing."""
     judge = judge_of(size)
-    return judge.example(size) if judge else int(size)
+    return judge.example(size) if judge else int(evaluate(size, {}))
 
 
 def estimate(size: Size) -> int:

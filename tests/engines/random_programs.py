@@ -177,7 +177,7 @@ class _Generator:
 
     def compute(self, tensor):
         """The tensor's value for each set of sizes that the program is still right for."""
-        if not self.dimensions.admits(self.size_sets[-1]):
+        if self.dimensions.completed(self.size_sets[-1]) is None:
             del self.size_sets[1:], self.values[1:]
         for sizes, values in zip(self.size_sets, self.values, strict=True):
             for new in tile.program.walk([tensor], skip=values.__contains__):

@@ -16,6 +16,8 @@ from onnx_plaidml.engines.opencl.stages import Repeat, Step
 from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile import Program, Shape, Size
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.algebra import bounds
 from onnx_plaidml.tile.integers import judge_of
 
 _LARGEST_32_BIT_BUFFER = 2**30  # leaves room for padding and tiles that overhang
@@ -58,7 +60,8 @@ def launches_in(steps: Sequence[Launch | Repeat]) -> Iterator[Launch]:
 
 def generate(program: Program, target: Target) -> Module:
     stages, inputs, outputs = _stages(program, target)
-    source, steps = print_kernels(schedule(stages, outputs, target), target)
+    kernels = schedule(stages, outputs, target)
+    source, steps = print_kernels(kernels, target, not target.is_cpu and _counts_far(program))
     shapes = [tensor.shape for tensor in program.outputs]
     return Module(source, steps, inputs, list(zip(outputs, shapes, strict=True)))
 
@@ -69,11 +72,32 @@ def problems_of(program: Program, target: Target) -> list[Problem]:
 
 
 def print_kernels(
-    kernels: Sequence[Kernel | Repeat], target: Target
+    kernels: Sequence[Kernel | Repeat], target: Target, has_long_indexes: bool = False
 ) -> tuple[str, list[Launch | Repeat]]:
-    writer = _SourceWriter(target)
+    # On a CPU a narrow index would only cost a conversion.
+    writer = _SourceWriter(target, has_long_indexes or target.is_cpu)
     steps = writer.add(kernels)
     return writer.source(), steps
+
+
+def _counts_far(program: Program) -> bool:
+    """Whether a position may pass 32 bits in a tensor that is never stored, or in padding."""
+    reach: set[Size | None] = set()
+    for tensor in program.tensors:
+        match tensor:
+            case t.Reshape():
+                reach.add(tensor.size)
+            case t.View() | t.Contraction():
+                reads = (tensor.read,) if isinstance(tensor, t.View) else tensor.reads
+                reach.update(end for read in reads for p in read.positions for end in bounds(p))
+            case t.Gather():
+                reach.update(tensor.source.shape)
+            case t.Scan() if _counts_far(tensor.body):
+                return True
+    limit = _LARGEST_32_BIT_BUFFER
+    return any(
+        end > limit or (isinstance(end, int) and end < -limit) for end in reach if end is not None
+    )
 
 
 def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer], list[Buffer]]:
@@ -90,8 +114,8 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
 class _SourceWriter:
     """Collects kernels into one program, since each program costs a compiler run."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, has_long_indexes: bool) -> None:
+        self._target, self._has_long_indexes = target, has_long_indexes
         self._speller = Speller(target.is_cpu)
         self._names: dict[str, str] = {}
 
@@ -112,7 +136,7 @@ class _SourceWriter:
 
     def _launch(self, kernel: Kernel) -> Launch:
         is_padded = self._target.group_size > 1
-        is_long = self._target.is_cpu  # there a narrow index only costs a conversion
+        is_long = self._has_long_indexes
         printed = print_kernel(kernel, self._speller, "long" if is_long else "int", is_padded)
         if not is_long and any(b.size > _LARGEST_32_BIT_BUFFER for b in printed.buffers):
             is_long = True
@@ -134,9 +158,5 @@ class _SourceWriter:
 
 def _suffix(kernel: Kernel) -> str:
     """The first node's name, as far as an identifier can hold it."""
-    words = (
-        re.findall(r"[A-Za-z0-9]+", getattr(kernel.origins[0], "name", ""))
-        if kernel.origins
-        else []
-    )
-    return "".join(f"_{word}" for word in words)[:_LONGEST_NAME]
+    name = getattr(kernel.origins[0], "name", "") if kernel.origins else ""
+    return "".join(f"_{word}" for word in re.findall(r"[A-Za-z0-9]+", name))[:_LONGEST_NAME]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,9 @@ from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
 from onnx_plaidml.tile.layout import choose_layouts
 from onnx_plaidml.tile.program import label
 from onnx_plaidml.tile.sizes import indexes, ravel, reshape_groups, strides_of, unravel
+
+_MAX_PIECES_WITH_OWN_KERNELS = 64
+"""More pieces of a Concat get their offsets as arguments, so that they can share a kernel."""
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,8 @@ class _Stager:
         for tensor in reversed(stored):
             self._claim(tensor, self._new_place(tensor))
             if isinstance(tensor, t.Concat):  # the pieces are computed straight into the whole
-                pieces[tensor], place = [], self._place(tensor)
-                for piece in tensor.pieces:
-                    if not self._claim(piece, place):
-                        pieces[tensor].append((piece, place))
-                    place = place.shifted(tensor.axis, piece.shape[tensor.axis])
+                placed = zip(tensor.pieces, _piece_places(tensor, self._place(tensor)), strict=True)
+                pieces[tensor] = [piece for piece in placed if not self._claim(*piece)]
         steps: list[Step] = []
         for tensor in stored:
             self._begin(tensor)
@@ -162,34 +162,35 @@ class _Stager:
         return [self._copy(tensor, place)]
 
     def _contraction(self, root: t.Tensor, contraction: t.Contraction, place: Place) -> Stage:
-        every = (*contraction.axes, *contraction.reduced)
-        cell = dict(zip(every, _cell(every), strict=True))
+        axes, terms = _set_apart(contraction.axes), _set_apart(contraction.reduced)
+        cell = dict(zip(contraction.axes + contraction.reduced, _cell(axes + terms), strict=True))
         identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
         factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
-        reduced = tuple(index for index in contraction.reduced if index.extent != 1)
+        reduced = tuple(index for index in terms if index.extent != 1)
         reduction = Reduction(
             contraction.aggregate, reduced, factors, isinstance(contraction, PairedProduct)
         )
         inner = dict(self._origins)
         self._origins = {}
         self._results[contraction] = reduction.result
-        position = _reshaped(_cell(contraction.axes), contraction.shape, root.shape)
+        position = _reshaped(_cell(axes), contraction.shape, root.shape)
         value = self._at(root, position)
         del self._results[contraction]
         self._origins |= {contraction.origin: None} | {o: None for o in inner if o != root.origin}
-        stage = self._stage(contraction.axes, place, position, value)
+        stage = self._stage(axes, place, position, value)
         return dataclasses.replace(stage, reduction=reduction)
 
     def _scatter(self, scatter: t.Scatter, place: Place) -> OrderedStage:
-        cell = dict(zip(scatter.axes, _cell(scatter.axes), strict=True))
+        axes = _set_apart(scatter.axes)
+        cell = dict(zip(scatter.axes, _cell(axes), strict=True))
         target = self._positions(scatter.positions, cell, scatter.shape)
-        value = self._at(scatter.updates, _cell(scatter.axes))
+        value = self._at(scatter.updates, _cell(axes))
         if scatter.aggregate is not None:
             old = v.load(place.buffer, place.address(target))
             value = v.call(scatter.aggregate.function, old, value)
-        stage = self._stage(scatter.axes, place, target, value)
+        stage = self._stage(axes, place, target, value)
         # Updates cannot meet if they differ in an index that has a position to itself.
-        alone = [indexes_in(p) for p in scatter.positions if not isinstance(p, t.Read)]
+        alone = [indexes_in(position) for position in target]
         return OrderedStage(stage, tuple(axis for axis in stage.axes if {axis} not in alone))
 
     def _scan(self, scan: t.Scan, history: Place) -> Repeat:
@@ -270,6 +271,19 @@ class _Stager:
         )
 
 
+def _piece_places(concat: t.Concat, place: Place) -> Iterator[Place]:
+    is_crowded = len(concat.pieces) > _MAX_PIECES_WITH_OWN_KERNELS and not indexes_in(place.offset)
+    for piece in concat.pieces:
+        offset = as_poly(v.Argument(place.offset)) if is_crowded else place.offset
+        yield Place(place.buffer, offset, place.strides)
+        place = place.shifted(concat.axis, piece.shape[concat.axis])
+
+
+def _set_apart(axes: Sequence[Index]) -> tuple[Index, ...]:
+    """An operator's indexes, renamed so that none can be taken for one that a schedule makes."""
+    return tuple(Index(f"{axis.name}.", axis.extent, is_axis=False) for axis in axes)
+
+
 def _cell(axes: Sequence[Index]) -> Shape:
     return tuple(0 if axis.extent == 1 else axis for axis in axes)
 
@@ -288,7 +302,7 @@ def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
 def _takes_digits(user: t.Tensor) -> bool:
     if isinstance(user, t.Elementwise):
         widens = user.function is Function.CAST and user.dtype == dtypes.FLOAT32
-        return widens or user.function not in {*DISCONTINUOUS, Function.BITCAST}
+        return widens or user.function not in DISCONTINUOUS
     return isinstance(user, t.Contraction) and len(user.reads) == 1
 
 

@@ -18,6 +18,8 @@ from onnx_plaidml.tile.sizes import estimate, reshape_groups
 # Keeps kernels quick to compile, and within OpenCL's least limit of 128 arguments.
 _MAX_STATEMENTS = 40
 _MAX_DEPTH = 48
+_MAX_UNRAVELLINGS = 3
+"""Each position that a reshape divides out holds the whole offset, so formulas multiply in size."""
 _ALIGNED = 0
 
 
@@ -31,6 +33,7 @@ class _Use(NamedTuple):
     repeats: bool = False
     """Whether a cell is read many times."""
     depth: int = 0
+    unravellings: int = 0
 
 
 @dataclass
@@ -51,7 +54,8 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
         if not tensor.operands:
             continue
         own = _merged(list(uses.pop(tensor, {})))
-        if tensor in forced or max(use.depth for use in own) > _MAX_DEPTH:
+        unravels = _unravels(tensor)
+        if tensor in forced or any(_is_too_deep(use, unravels) for use in own):
             inlined = False
         elif isinstance(tensor, t.View | t.Reshape):
             inlined = True
@@ -81,8 +85,20 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
                     tensor.reads[number].positions if isinstance(tensor, t.Contraction) else number
                 )
                 path = use.path if keeps_cells else path_of[how]
-                uses[operand][_Use(use.root, path, use.repeats or repeats, use.depth + 1)] = None
+                depths = use.depth + 1, use.unravellings + unravels
+                uses[operand][_Use(use.root, path, use.repeats or repeats, *depths)] = None
     return fusion
+
+
+def _is_too_deep(use: _Use, unravels: bool) -> bool:
+    return use.depth > _MAX_DEPTH or use.unravellings + unravels > _MAX_UNRAVELLINGS
+
+
+def _unravels(tensor: t.Tensor) -> bool:
+    """Whether this merges axes, so that reading through it takes divisions."""
+    if not isinstance(tensor, t.Reshape):
+        return False
+    return any(len(axes) > 1 for axes, _ in reshape_groups(tensor.source.shape, tensor.shape))
 
 
 def _merged(uses: list[_Use]) -> list[_Use]:
@@ -145,8 +161,7 @@ def _slow_views(program: Program, stored: set[t.Tensor]) -> set[t.Tensor]:
             operand, is_merged = read.tensor, False
             while isinstance(operand, t.View | t.Reshape) and operand not in stored:
                 if isinstance(operand, t.Reshape):
-                    groups = reshape_groups(operand.source.shape, operand.shape)
-                    is_merged |= any(len(source_axes) > 1 for source_axes, _ in groups)
+                    is_merged |= _unravels(operand)
                 elif is_merged or _moves_last_axis(operand):
                     slow.add(operand)
                     break

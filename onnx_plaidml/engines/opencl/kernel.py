@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -261,7 +262,7 @@ class KernelBuilder:
 
     def _unique(self, name: str) -> str:
         self._serial += 1
-        return f"{name.partition('.')[0]}.{self._serial:04}"
+        return re.sub(r"\.\d*", "", name) + f".{self._serial:04}"
 
     def _add(self, statement: Statement) -> None:
         self._blocks[-1].append(statement)

@@ -22,7 +22,6 @@ class Printed:
 
     text: str
     buffers: tuple[Buffer, ...]
-    written: frozenset[Buffer]
     sizes: tuple[Size, ...]
     """The integer arguments, which follow the buffers."""
 
@@ -75,10 +74,7 @@ class _Printer:
         size = kernel.group_size
         required = f"\n__attribute__((reqd_work_group_size({size}, 1, 1)))" if size else ""
         text = "(\n    " + ",\n    ".join(parameters) + f"){required}\n{{\n{body}}}\n"
-        written = frozenset(self._written & self._buffers.keys())
-        return Printed(
-            text, tuple(self._buffers), written, tuple(map(integers.as_poly, self._sizes))
-        )
+        return Printed(text, tuple(self._buffers), tuple(map(integers.as_poly, self._sizes)))
 
     def _parameter(self, buffer: Buffer, name: str) -> str:
         pointer = f"{stored_type(buffer.dtype)}*"

@@ -50,7 +50,8 @@ def number(literal: Literal) -> str:
     if dtypes.is_float(dtype):
         real = dtype.type(literal.number)
         if math.isfinite(real):
-            text = str(real) + ("f" if dtype == FLOAT32 else "")
+            # `str` would obey np.set_printoptions, which can drop digits.
+            text = repr(float(np.format_float_scientific(real))) + ("f" if dtype == FLOAT32 else "")
         else:
             text = "NAN" if math.isnan(real) else "INFINITY" if real > 0 else "-INFINITY"
             text = text if dtype == FLOAT32 else f"((double){text})"

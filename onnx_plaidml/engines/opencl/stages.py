@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -64,23 +65,23 @@ class Stage:
     def values(self) -> tuple[Value, ...]:
         return (self.value, *(self.reduction.factors if self.reduction else ()))
 
-    @property
-    def loads(self) -> list[v.Load]:
+    @functools.cached_property
+    def loads(self) -> Sequence[v.Load]:
         return [value for value in v.subvalues(*self.values) if isinstance(value, v.Load)]
 
-    @property
-    def tables(self) -> set[Buffer]:
+    @functools.cached_property
+    def tables(self) -> frozenset[Buffer]:
         """The buffers that positions are looked up in."""
         sizes = [
             self.address,
             *(size for value in v.subvalues(*self.values) for size in value.sizes),
         ]
         values = v.subvalues(*(atom.value for size in sizes for atom in v.lookups_in(size)))
-        return {value.buffer for value in values if isinstance(value, v.Load)}
+        return frozenset(value.buffer for value in values if isinstance(value, v.Load))
 
-    @property
-    def buffers_read(self) -> set[Buffer]:
-        return {load.buffer for load in self.loads} | self.tables
+    @functools.cached_property
+    def buffers_read(self) -> frozenset[Buffer]:
+        return self.tables.union(load.buffer for load in self.loads)
 
     @property
     def multiplications(self) -> Size:
@@ -89,10 +90,11 @@ class Stage:
         return integers.product(axis.extent for axis in (*self.axes, *self.reduction.axes))
 
     def with_values(self, change: Callable[[Value], Value]) -> Self:
-        reduction = self.reduction and dataclasses.replace(
-            self.reduction, factors=tuple(map(change, self.reduction.factors))
-        )
-        return dataclasses.replace(self, value=change(self.value), reduction=reduction)
+        value, old = change(self.value), self.reduction
+        new = old and dataclasses.replace(old, factors=tuple(map(change, old.factors)))
+        if old and new and old.result is not new.result:  # 16-bit factors have become float32
+            value = v.replace(value, {old.result: new.result})
+        return dataclasses.replace(self, value=value, reduction=new)
 
     def with_loads(self, change: Callable[[v.Load], Value]) -> Self:
         """This leaves the loads from `tables` as they are."""

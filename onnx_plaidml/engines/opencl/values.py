@@ -6,6 +6,7 @@ Values are interned, so equal expressions are one object and are computed once.
 from __future__ import annotations
 
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,12 +38,16 @@ class Buffer:
 
 
 _VALUES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_INTERNING = threading.Lock()
 
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        value = _VALUES.get((cls, *fields))
-        return value or _VALUES.setdefault((cls, *fields), super().__call__(*fields))
+        if (value := _VALUES.get((cls, *fields))) is None:
+            value = super().__call__(*fields)
+            with _INTERNING:  # or two threads could each keep their own
+                value = _VALUES.setdefault((cls, *fields), value)
+        return value
 
 
 def _binary(function: Function, swapped: bool = False) -> Callable[[Value, Value | float], Value]:
@@ -199,6 +204,20 @@ class Lookup(Atom):
 
     def substitute(self, values: Mapping[Index, Size]) -> Size:
         return as_poly(Lookup(substitute(self.value, values), self.limit))
+
+
+class Argument(Atom):
+    """A size that the host passes in, so that kernels which differ only in it are one."""
+
+    size: Size
+
+    def __new__(cls, size: Size) -> Self:
+        self = super().__new__(cls, f"argument({integers.spell(size, str.__str__)})")
+        self.size, self.judge = size, integers.judge_of(size)
+        return self
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        return integers.evaluate(self.size, sizes)
 
 
 def literal(number: Any, dtype: DType) -> Value:

@@ -36,7 +36,7 @@ def _widened(tensor: t.Tensor, wide: dict[t.Tensor, t.Tensor]) -> t.Tensor:
     function = tensor.function if isinstance(tensor, t.Elementwise) else None
     if function is Function.CAST and widened(tensor.operands[0].dtype) == tensor.dtype:
         return operands[0]
-    if function in (*DISCONTINUOUS, Function.BITCAST) or isinstance(tensor, t.Input | t.Scan):
+    if function in DISCONTINUOUS or isinstance(tensor, t.Input | t.Scan):
         narrow = [
             tile.cast(new, old.dtype) for new, old in zip(operands, tensor.operands, strict=True)
         ]

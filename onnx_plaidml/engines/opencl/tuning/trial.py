@@ -15,8 +15,7 @@ from onnx_plaidml.engines.opencl.compiler import Launch
 from onnx_plaidml.engines.opencl.schedules.problems import Problem
 from onnx_plaidml.engines.opencl.storage import as_bytes, driver_errors
 from onnx_plaidml.engines.opencl.values import Buffer
-from onnx_plaidml.tile import Size
-from onnx_plaidml.tile.integers import judge_of
+from onnx_plaidml.tile.sizes import present
 
 _SECONDS_PER_SAMPLE = 0.002
 _MOST_RUNS_PER_SAMPLE = 100
@@ -86,7 +85,7 @@ class Trial:
             program = cl.Program(bench.context, source).build(["-w"], cache_dir=False)
             memory = bench.memory | {
                 b: cl.Buffer(
-                    bench.context, cl.mem_flags.READ_WRITE, _present(b.size) * b.dtype.itemsize
+                    bench.context, cl.mem_flags.READ_WRITE, present(b.size) * b.dtype.itemsize
                 )
                 for b in buffers - weights.keys() - bench.memory.keys()
             }
@@ -124,21 +123,16 @@ class Trial:
             cl.Kernel(program, launch.name),
             np.int64 if launch.has_long_indexes else np.int32,
         )
-        sizes = (whole(_present(size)) for size in launch.sizes)
+        sizes = (whole(present(size)) for size in launch.sizes)
         for number, argument in enumerate([*(memory[b] for b in launch.buffers), *sizes]):
             kernel.set_arg(number, argument)
         group = launch.group_size or self._bench.group_size
-        return kernel, math.ceil(_present(launch.items) / group) * group, group
+        return kernel, math.ceil(present(launch.items) / group) * group, group
 
 
 def _random(buffer: Buffer, generator: np.random.Generator) -> Array:
-    size = _present(buffer.size)
+    size = present(buffer.size)
     if dtypes.is_float(buffer.dtype):
         return generator.standard_normal(size, np.float32).astype(buffer.dtype)
     cells = generator.integers(0, 2 if buffer.dtype == dtypes.BOOL else 8, size)
     return cells.astype(dtypes.unsigned_like(buffer.dtype)).view(buffer.dtype)
-
-
-def _present(size: Size) -> int:
-    judge = judge_of(size)
-    return judge.example(size) if judge else int(size)
