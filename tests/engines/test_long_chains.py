@@ -1,0 +1,50 @@
+"""The work of preparing a graph is in proportion to its nodes, and no depth is too much."""
+
+import cProfile
+from unittest import mock
+
+import pytest
+
+from benchmarks.long_chains import KINDS, case, run
+from onnx_plaidml import backend
+from onnx_plaidml.engines.numpy import NumpyEngine
+from onnx_plaidml.engines.opencl.compiler import generate
+from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
+
+
+def calls_to_prepare(kind, count, target):
+    """Function calls from the model to its OpenCL source."""
+    model, profile = case(kind, count)[0], cProfile.Profile()
+    compile_program = NumpyEngine.compile
+
+    def generate_too(engine, program, progress=None):
+        generate(program, target)
+        return compile_program(engine, program, progress)
+
+    with mock.patch.object(NumpyEngine, "compile", generate_too):
+        profile.runcall(backend.prepare, model, engine="numpy")
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("target", "count"),
+    [
+        pytest.param(gpu_target(), 48, id="gpu"),
+        pytest.param(cpu_target(8, 2), 240, id="cpu", marks=pytest.mark.slow),
+    ],
+)
+def test_work_grows_linearly(kind, target, count):
+    short, long = (calls_to_prepare(kind, n, target) for n in (count, 4 * count))
+    assert 2 * short < long < 4.6 * short
+
+
+def test_a_chain_deeper_than_the_recursion_limit(engine):
+    run(*case("residual", 1500), engine, named=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_chain(engine, kind, named):
+    run(*case(kind, 2000, named), engine, named)
