@@ -69,22 +69,27 @@ def check_problem(problem, seeds):
     return used
 
 
-def check_candidates(problem, seed):
-    """Like `check_problem`, after a random walk through the choices that the tuner has."""
-    rng = np.random.default_rng(seed)
-    target, (model, feeds) = random_target(rng), problem(rng)
+def random_choices(rng, steps):
+    """Meanwhile, each problem is scheduled after a random walk through the tuner's choices."""
     kernels_for = schedules.kernels_for
 
     def wander(problem, target):
         chooser = Chooser({})
-        for _ in range(5):
+        for _ in range(steps):
             kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser))
             if not (others := list(chooser.alternatives())):
                 break
             chooser = Chooser(others[rng.integers(len(others))])
         return kernels
 
-    with mock.patch.object(schedules, "kernels_for", wander):
+    return mock.patch.object(schedules, "kernels_for", wander)
+
+
+def check_candidates(problem, seed):
+    """Like `check_problem`, with choices that the tuner could make."""
+    rng = np.random.default_rng(seed)
+    target, (model, feeds) = random_target(rng), problem(rng)
+    with random_choices(rng, 5):
         return model_schedules(model, [feeds], target, share=1e-4)
 
 

@@ -1,0 +1,179 @@
+"""Runs random graphs on the interpreter and on both sets of schedules, to look for wrong answers.
+
+python -m tests.fuzz.graph_search 0 5000    # the seeds from 0 to 4999
+python -m tests.fuzz.graph_search 1234      # one seed in this process, with its graph printed
+"""
+
+import collections
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import sys
+import time
+import traceback
+from unittest import mock
+
+import numpy as np
+import onnx
+
+from onnx_plaidml import backend
+from onnx_plaidml.engines import choice
+from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
+from tests.engines.gpu import checks
+from tests.engines.gpu.problems import random_target
+from tests.fuzz.graph_builder import distance, model_of
+from tests.fuzz.graph_generator import changes_sizes, random_graph
+
+BATCH = 20
+"""The graphs that are built as one program, since a program costs more than a small kernel."""
+WAYS = ("numpy", "cpu", "gpu")
+_ERRORS_ALLOWED = 2
+_HANG_SECONDS = 600
+
+
+@dataclasses.dataclass
+class Findings:
+    faults: list = dataclasses.field(default_factory=list)
+    counts: collections.Counter = dataclasses.field(default_factory=collections.Counter)
+
+    def add(self, other):
+        self.faults += other.faults
+        self.counts.update(other.counts)
+
+
+def examine(seeds, ways=WAYS):
+    """Checks the graphs of some seeds of one batch, in this process."""
+    graphs, findings = [random_graph(seed) for seed in seeds], Findings()
+    for graph in graphs:
+        findings.counts.update(graphs=1, changing=int(graph.runs > 1), nodes=len(graph.nodes))
+        findings.counts.update(refused_nodes=graph.refusals.total())
+    # Together, one graph's need for a new compilation would hide another's wrong reuse of one.
+    groups = [[g] for g in graphs if changes_sizes(g.seed)]
+    groups.append([g for g in graphs if not changes_sizes(g.seed)])
+    for group in filter(None, groups):
+        for way in ways:
+            findings.add(_examine_group(group, way))
+    return findings
+
+
+def _examine_group(graphs, way):
+    findings = Findings()
+    try:
+        with _configured(way, graphs[0].seed // BATCH) as modules:
+            rep = backend.prepare(model_of(graphs), engine="numpy" if way == "numpy" else "opencl")
+            for run in range(graphs[0].runs):
+                got = iter(rep.run({x.name: x.arrays[run] for g in graphs for x in g.inputs}))
+                for graph in graphs:
+                    wrong = filter(None, [_mismatch(next(got), y, run) for y in graph.outputs])
+                    findings.faults += [f"seed {graph.seed}, {way}, run {run}: {w}" for w in wrong]
+        findings.counts.update(f"{way} {name}" for name in checks.schedules_in(modules))
+        return findings
+    except Exception:
+        fault = f"{way}: {traceback.format_exc(-3)}"
+    return _traced(fault, graphs, [g.seed for g in graphs], lambda few: _examine_group(few, way))
+
+
+def _traced(fault, subjects, seeds, examine_some):
+    """Pins a fault of several graphs on single ones, if they have it alone too."""
+    if len(seeds) == 1:
+        return Findings([f"seed {seeds[0]}, {fault}"])
+    findings = examine_some(subjects[::2])
+    findings.add(examine_some(subjects[1::2]))
+    findings.faults = findings.faults or [f"seeds {list(seeds)}, {fault}"]
+    return findings
+
+
+@contextlib.contextmanager
+def _configured(way, batch):
+    """Even batches get the usual schedules. The rest get another device's, half of them tuned."""
+    if way == "numpy":
+        yield []
+        return
+    rng = np.random.default_rng(batch)
+    if way == "gpu":
+        target = random_target(rng) if batch % 2 else gpu_target()
+    else:
+        target = choice.open_engine(None, "opencl").target
+        if batch % 2 or not target.is_cpu:
+            target = cpu_target(int(rng.choice([4, 8, 16])), int(rng.choice([1, 4, 32])))
+    tuning = checks.random_choices(rng, 2) if batch % 4 == 3 else contextlib.nullcontext()
+    # A CPU driver's optimiser takes half of the time, and it is not the one that GPU kernels meet.
+    options = {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"} if way == "gpu" and batch % 25 else {}
+    with checks.scheduled_for(target) as modules, tuning, mock.patch.dict(os.environ, options):
+        yield modules
+
+
+def _mismatch(got, value, run):
+    want, allowed = value.arrays[run], _ERRORS_ALLOWED * value.errors[run]
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"{value.name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+    if (off := distance(got, want)) > allowed:
+        return f"{value.name} is off by {off:.3g}, where {allowed:.3g} is allowed"
+    return None
+
+
+class Search:
+    """Examines graphs in a process of its own, so that a crash or a hang is traced to its seed."""
+
+    def __init__(self, examiner=examine):
+        self._examiner, self._process = examiner, None
+        self.patience = _HANG_SECONDS
+
+    def examine(self, seeds):
+        if self._process is None:
+            context = multiprocessing.get_context("spawn")
+            self._pipe, other_end = context.Pipe()
+            self._process = context.Process(target=_serve, args=(other_end, self._examiner))
+            self._process.start()
+            other_end.close()
+        self._pipe.send(seeds)
+        try:
+            if self._pipe.poll(self.patience):
+                return self._pipe.recv()
+            fault = f"no answer in {self.patience} s"
+        except (EOFError, OSError):
+            self._process.join()
+            fault = f"the process ended with code {self._process.exitcode}"
+        self.close()
+        return _traced(fault, seeds, seeds, self.examine)
+
+    def close(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+            self._process = None
+
+
+def _serve(pipe, examiner):
+    with contextlib.suppress(EOFError):
+        while True:
+            pipe.send(examiner(pipe.recv()))
+
+
+def main(first, end=None):
+    if end is None:
+        print(onnx.printer.to_text(_without_large_weights(model_of([random_graph(first)]))))
+        findings = examine([first])
+        print(*findings.faults, sep="\n")
+    else:
+        findings, start = Findings(), time.monotonic()
+        with contextlib.closing(Search()) as search:
+            for low in range(first, end, BATCH):
+                findings.add(found := search.examine(seeds := range(low, min(low + BATCH, end))))
+                done = f"{seeds[0]} to {seeds[-1]} done after {time.monotonic() - start:.0f} s"
+                print(*found.faults, done, sep="\n", flush=True)
+    print(f"{len(findings.faults)} faults in", dict(sorted(findings.counts.items())))
+    return bool(findings.faults)
+
+
+def _without_large_weights(model):
+    for weight in model.graph.initializer:
+        if np.prod(weight.dims) > 12:
+            weight.ClearField("raw_data")
+    return model
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,119 @@
+"""Random graphs give onnxruntime's answers, and the search would notice if they did not."""
+
+import contextlib
+import os
+import threading
+
+import numpy as np
+import pytest
+
+from onnx_plaidml.engines.numpy import functions
+from onnx_plaidml.engines.opencl import elementary, values
+from onnx_plaidml.engines.opencl.schedules import spreading, winograd_transforms
+from onnx_plaidml.engines.opencl.schedules.gpu import teams
+from onnx_plaidml.tile import Function
+from tests.fuzz.graph_generator import FIRST_NETWORK, random_graph
+from tests.fuzz.graph_search import BATCH, Findings, Search, examine
+
+NETWORKS = 300
+
+
+@pytest.fixture(scope="module")
+def search():
+    with contextlib.closing(Search()) as search:
+        yield search
+
+
+def assert_clean(findings):
+    assert not findings.faults, "\n".join(findings.faults)
+
+
+def test_graphs_on_the_interpreter():
+    assert_clean(examine(range(60), ["numpy"]))
+
+
+@pytest.mark.parametrize("seeds", [range(22, 30), [FIRST_NETWORK + 20]], ids=["graphs", "network"])
+def test_graphs_in_kernels(opencl, search, seeds):
+    findings = search.examine(seeds)
+    assert_clean(findings)
+    assert findings.counts["graphs"] == len(seeds)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, FIRST_NETWORK + NETWORKS, BATCH))
+def test_all_graphs(opencl, search, first):
+    assert_clean(search.examine(range(first, first + BATCH)))
+
+
+def test_graphs_are_varied_and_tolerances_tight():
+    graphs = [random_graph(seed) for seed in range(100)]
+    outputs = [y for graph in graphs for y in graph.outputs]
+    assert len({node.op_type for graph in graphs for node in graph.nodes}) > 70
+    assert len({y.dtype for y in outputs}) > 6
+    assert sum(y.is_exact for y in outputs) > len(outputs) / 4
+    rounded = [y for y in outputs if y.dtype == np.float32 and y.errors[0]]
+    assert np.median([y.errors[0] / np.abs(y.arrays[0]).max() for y in rounded]) < 5e-5
+
+
+def is_noticed(way, first=0):
+    batches = (range(low, low + BATCH) for low in range(first, first + 10 * BATCH, BATCH))
+    return any(" is off by " in fault for b in batches for fault in examine(b, [way]).faults)
+
+
+@pytest.mark.parametrize(
+    ("function", "planted"),
+    [
+        (Function.EXP, lambda x: np.exp(x * 1.0001)),
+        pytest.param(Function.RINT, lambda x: np.floor(x + 0.5), marks=pytest.mark.slow),
+        (Function.LESS, np.less_equal),
+    ],
+    ids=["slightly off", "ties rounded up", "equal counts as less"],
+)
+def test_a_fault_in_the_interpreter_is_noticed(monkeypatch, function, planted):
+    monkeypatch.setitem(functions._MEANING, function, planted)
+    assert is_noticed("numpy")
+
+
+def _lose_last_lane(start, count, runs=spreading.narrower_runs):
+    return runs(start, count & ~1)
+
+
+def _pad_with_ones(conditions, inside, outside, guarded=values.guarded):
+    return guarded(conditions, inside, values.literal(1, outside.dtype))
+
+
+def _inexact_plus(a, factor, b, plus=winograd_transforms._plus):
+    return plus(a, factor * 1.0002, b)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("way", "first", "module", "name", "planted"),
+    [
+        ("cpu", 0, elementary, "_EXP", (1.0, 1.001, *elementary._EXP[2:])),
+        ("cpu", 0, spreading, "narrower_runs", _lose_last_lane),
+        ("cpu", FIRST_NETWORK, winograd_transforms, "_plus", _inexact_plus),
+        ("gpu", 20, values, "guarded", _pad_with_ones),
+        ("gpu", 20, teams, "across_lanes", lambda _, vector: values.Lanes(vector, (0,))),
+    ],
+    ids=["exp", "remainder", "winograd", "padding", "lanes"],
+)
+def test_a_fault_in_kernels_is_noticed(opencl, monkeypatch, way, first, module, name, planted):
+    monkeypatch.setattr(module, name, planted)
+    assert is_noticed(way, first)
+
+
+def _die_on_1_and_hang_on_2(seeds):
+    if 1 in seeds:
+        os._exit(9)
+    if 2 in seeds:
+        threading.Event().wait()
+    return Findings()
+
+
+@pytest.mark.slow
+def test_a_crash_and_a_hang_are_traced_to_their_seeds():
+    with contextlib.closing(Search(_die_on_1_and_hang_on_2)) as search:
+        assert search.examine([1, 0]).faults == ["seed 1, the process ended with code 9"]
+        search.patience = 0.1
+        assert search.examine([2]).faults == ["seed 2, no answer in 0.1 s"]
