@@ -8,6 +8,7 @@ from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.checks import require
 from onnx_plaidml.ops.host_values import one_real, one_value
 from onnx_plaidml.ops.registry import host_step, operator
+from onnx_plaidml.ops.streams import RandomStream
 from onnx_plaidml.tile import Tensor
 
 
@@ -47,25 +48,24 @@ def random_dropout(
     training_mode: Array | None = None,
     *,
     seed: int | None = None,
+    stream: RandomStream,
 ) -> tuple[Array, Array]:
     if training_mode is None or not one_value("training_mode", training_mode):
         return x, np.ones(x.shape, bool)
-    return _dropped(x, 0.5 if ratio is None else one_real("ratio", ratio), seed)
+    return _dropped(x, 0.5 if ratio is None else one_real("ratio", ratio), stream(seed))
 
 
 # Exporters left is_test out of models for inference, so only a written 0 asks for training.
 @host_step("Dropout", since=1, random=True, when=lambda node: node.attributes.get("is_test") == 0)
 def random_dropout_with_float_mask(
-    x: Array, *, is_test: int = 0, ratio: float = 0.5
+    x: Array, *, is_test: int = 0, ratio: float = 0.5, stream: RandomStream
 ) -> tuple[Array, Array]:
-    y, mask = _dropped(x, ratio, None)
+    y, mask = _dropped(x, ratio, stream(None))
     return y, mask.astype(x.dtype)
 
 
-def _dropped(x: Array, ratio: float, seed: int | None) -> tuple[Array, Array]:
+def _dropped(x: Array, ratio: float, generator: np.random.Generator) -> tuple[Array, Array]:
     require(0 <= ratio < 1, f"the ratio is {ratio}; expected at least 0 and less than 1")
-    # NumPy promises that this generator's stream never changes, so a seed keeps its mask.
-    generator = np.random.RandomState(None if seed is None else seed % 2**32)
-    mask = np.asarray(generator.random_sample(x.shape) >= ratio)
-    with np.errstate(all="ignore"):
-        return np.asarray(x.astype(np.float64) * mask / (1 - ratio)).astype(x.dtype), mask
+    require("float" in x.dtype.name, f"the input is {dtypes.name_of(x.dtype)}; expected floats")
+    mask = np.asarray(generator.random(x.shape) >= ratio)
+    return np.asarray(x.astype(np.float64) * mask / (1 - ratio)).astype(x.dtype), mask

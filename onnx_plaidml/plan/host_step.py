@@ -26,7 +26,7 @@ class HostStep:
         self._constants = {name: constants[name] for name in node.needs if name in constants}
         self._subplans = {key: functools.cache(planner) for key, planner in planners.items()}
         self._implementation = ops.resolve(node)
-        self._stream = functools.cache(_generator)
+        self._stream = ops.random_stream()
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         node = self.node
@@ -47,8 +47,3 @@ class HostStep:
         self, key: str, outer: Mapping[str, Any], inputs: Mapping[str, Any]
     ) -> list[Any]:
         return self._subplans[key]().evaluate({**outer, **inputs})
-
-
-def _generator(seed: float | None) -> np.random.Generator:
-    bits = None if seed is None else int(np.float64(seed).view(np.uint64))
-    return np.random.default_rng(bits)

@@ -48,3 +48,10 @@ def test_a_seed_decides_the_mask():
 def test_a_ratio_of_one_is_refused():
     with pytest.raises(ModelError, match="ratio is 1"):
         run_node("Dropout", [X, np.float32(1), np.True_], 13)
+
+
+def test_each_run_takes_the_next_mask_of_a_seeds_series():
+    model, feeds = node_model("Dropout", [X, None, np.True_], 13, outputs=2, seed=7)
+    rep = backend.prepare(model, engine="numpy")
+    for expected in np.random.RandomState(7).random_sample((3, *X.shape)) >= 0.5:
+        assert_close(rep.run(feeds)[1], expected)

@@ -183,7 +183,7 @@ class Interpreter:
 
 
 def _strided(first: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
-    if first.dtype.hasobject or first.dtype.isbuiltin == 1:
+    if first.dtype.hasobject or issubclass(first.dtype.type, np.number):
         return as_strided(first, shape, strides, writeable=False)
     # as_strided loses the types that ml_dtypes adds.
     bits = first.view(f"u{first.itemsize}")
