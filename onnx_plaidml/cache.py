@@ -6,18 +6,17 @@ No trouble with the disk is an error. An entry that is missing or damaged is sim
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from onnx_plaidml import drafts
 from onnx_plaidml.errors import InputError
 
 _VERSION = "v1"
 _DEFAULT_BYTES = 2**29
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _BLOCK_BYTES = 4096
-_SUFFIXES = (".entry", ".draft")
 
 _room_until_trim: dict[Path, int] = {}
 
@@ -58,15 +57,8 @@ def write(key: str, data: bytes) -> None:
 
 def replace(path: Path, data: bytes) -> None:
     """Write a file whole, so that a reader never meets half of it, even after a kill."""
-    handle, name = tempfile.mkstemp(".draft", dir=path.parent)
-    draft = Path(name)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-        draft.chmod(0o644)  # an image's cache is filled by one user and read by another
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with drafts.replacing(path) as draft:
+        draft.write_bytes(data)
 
 
 def _path(key: str) -> Path:
@@ -94,7 +86,7 @@ def _on_disk(size: int) -> int:
 def _trim(folder: Path, size: int) -> None:
     files = []
     for path in folder.iterdir():
-        if path.suffix in _SUFFIXES:
+        if path.suffix == ".entry" or path.name.startswith(drafts.PREFIX):
             with contextlib.suppress(OSError):  # another process may be trimming too
                 status = path.stat()
                 files.append((status.st_mtime, _on_disk(status.st_size), path))

@@ -1,4 +1,4 @@
-"""Write a user's file whole, or leave it as it was."""
+"""Write a file whole, or leave it as it was."""
 
 import contextlib
 import errno
@@ -6,11 +6,13 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+PREFIX = ".draft-"
+
 
 @contextlib.contextmanager
 def replacing(path: Path, make_folder: bool = True) -> Iterator[Path]:
     """A new file beside `path`, with an ASCII name, which takes its place once it is complete."""
-    draft = path.parent / f".draft-{secrets.token_hex(8)}"
+    draft = path.parent / f"{PREFIX}{secrets.token_hex(8)}"
     try:
         # /dev/stdout looks like a file when it leads to one.
         if path.exists() and (not path.is_file() or path.absolute().parent == Path("/dev")):

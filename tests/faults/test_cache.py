@@ -1,7 +1,6 @@
 import errno
 import os
 import shutil
-import tempfile
 import time
 from pathlib import Path
 
@@ -68,19 +67,19 @@ def test_a_damaged_entry_is_never_returned(folder, damage):
     assert cache.read("key") is None
     cache.write("key", b"some data")
     assert cache.read("key") == (None if damage == "a folder" else b"some data")
-    assert not list(folder.rglob("*.draft"))
+    assert not list(folder.rglob(".draft-*"))
 
 
 def run_with_failing_writes(code, size):
     """Permissions would not stop root, and a test cannot fill a disk."""
-    make = tempfile.mkstemp
+    write = Path.write_bytes
 
-    def make_elsewhere(suffix, dir):
-        if Path(dir).is_relative_to(cache.root()):
+    def write_elsewhere(path, data):
+        if path.is_relative_to(cache.root()):
             raise OSError(code, os.strerror(code))
-        return make(suffix, dir=dir)
+        return write(path, data)
 
-    tempfile.mkstemp = make_elsewhere
+    Path.write_bytes = write_elsewhere
     run_a_model(size)
 
 
@@ -90,7 +89,7 @@ def test_a_cache_that_is_read_only_or_full_is_still_read(opencl, folder, code):
     before = entries(folder)
     assert call(run_with_failing_writes, code, 8) == "0"
     call(run_with_failing_writes, code, 9)
-    assert entries(folder) == before
+    assert sorted(path for path in folder.rglob("*") if path.is_file()) == before
 
 
 def test_neither_a_cache_folder_nor_a_home_is_needed(opencl, tmp_path):
@@ -139,7 +138,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_used(folder, monkeypatch):
     cache.write("used", bytes(8000))
     [used] = entries(folder)
     strangers = [used.with_name("notes.txt"), folder / "tuning.json"]
-    draft = used.with_name("of a killed process.draft")
+    draft = used.with_name(".draft-of-a-killed-process")
     for path in (*strangers, draft):
         path.write_bytes(bytes(100))
     for number in range(100):

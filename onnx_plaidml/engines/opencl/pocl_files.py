@@ -64,7 +64,6 @@ class ProgramFiles:
             for name in reader.namelist():
                 path = self._root / name
                 with contextlib.suppress(OSError):  # PoCL makes what is missing
-                    path.parent.mkdir(parents=True, exist_ok=True)
                     cache.replace(path, reader.read(name))
                     restored.append(path)
         return restored

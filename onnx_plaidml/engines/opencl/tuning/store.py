@@ -56,7 +56,6 @@ class Store:
         stored, path = {"version": VERSION, "device": self._device, "problems": problems}, self.path
         data = json.dumps(stored, indent=1).encode()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             cache.replace(path, data)
             _unsaved.pop(path, None)
         except OSError as error:
