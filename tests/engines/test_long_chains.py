@@ -6,9 +6,11 @@ from unittest import mock
 import pytest
 
 from benchmarks.long_chains import KINDS, case, run
-from onnx_plaidml import backend
+from onnx_plaidml import backend, tile
+from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.engines.opencl.compiler import generate
+from onnx_plaidml.engines.opencl.elementary import FORMS
 from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
 
 
@@ -41,6 +43,19 @@ def test_work_grows_linearly(kind, target, count):
 
 def test_a_chain_deeper_than_the_recursion_limit(engine):
     run(*case("residual", 1500), engine, named=False)
+
+
+@pytest.mark.parametrize("function", sorted(FORMS, key=str))
+def test_a_chain_of_polynomials_leaves_room_on_the_stack(function):
+    y = x = tile.placeholder("x", [40], FLOAT32)
+    for _ in range(60):
+        y = tile.apply(function, y)
+
+    def from_depth(frames):
+        return from_depth(frames - 1) if frames else generate(program, cpu_target(8, 2))
+
+    program = tile.Program((x,), (y,))
+    assert from_depth(300).steps
 
 
 @pytest.mark.slow

@@ -32,10 +32,10 @@ _SIGN_BIT = -(2**31)
 def inline_functions(value: Value) -> Value:
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
         parts = tuple(map(visit, value.parts))
-        has_form = isinstance(value, v.Call) and value.function in _FORMS
+        has_form = isinstance(value, v.Call) and value.function in FORMS
         if has_form and dtypes.widened(value.dtype) == FLOAT32:
             assert isinstance(value, v.Call)
-            return _FORMS[value.function](v.cast(parts[0], FLOAT32))
+            return FORMS[value.function](v.cast(parts[0], FLOAT32))
         return value if parts == value.parts else value.rebuilt(parts, value.sizes)
 
     return v.transform(value, rule)
@@ -89,7 +89,7 @@ def _floor(x: Value) -> Value:
     return v.select(_rint(x) > x, _rint(x) - 1.0, _rint(x))
 
 
-_FORMS: dict[Function, Callable[[Value], Value]] = {
+FORMS: dict[Function, Callable[[Value], Value]] = {
     Function.EXP: _exp,
     Function.TANH: functools.partial(_odd_rational, _TANH, 10.0),
     Function.ERF: functools.partial(_odd_rational, _ERF, 4.5),

@@ -10,6 +10,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from onnx_plaidml.engines.opencl.elementary import FORMS
 from onnx_plaidml.tile import Program, product
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import indexes_in
@@ -18,6 +19,8 @@ from onnx_plaidml.tile.sizes import estimate, reshape_groups
 # Keeps kernels quick to compile, and within OpenCL's least limit of 128 arguments.
 _MAX_STATEMENTS = 40
 _MAX_DEPTH = 48
+"""Formulas are walked by recursion, at a few frames for each level."""
+_DEPTH_OF_A_POLYNOMIAL = 8
 _MAX_UNRAVELLINGS = 3
 """Each position that a reshape divides out holds the whole offset, so formulas multiply in size."""
 _ALIGNED = 0
@@ -85,13 +88,18 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
                     tensor.reads[number].positions if isinstance(tensor, t.Contraction) else number
                 )
                 path = use.path if keeps_cells else path_of[how]
-                depths = use.depth + 1, use.unravellings + unravels
+                depths = use.depth + _depth(tensor), use.unravellings + unravels
                 uses[operand][_Use(use.root, path, use.repeats or repeats, *depths)] = None
     return fusion
 
 
 def _is_too_deep(use: _Use, unravels: bool) -> bool:
     return use.depth > _MAX_DEPTH or use.unravellings + unravels > _MAX_UNRAVELLINGS
+
+
+def _depth(tensor: t.Tensor) -> int:
+    is_polynomial = isinstance(tensor, t.Elementwise) and tensor.function in FORMS
+    return _DEPTH_OF_A_POLYNOMIAL if is_polynomial else 1
 
 
 def _unravels(tensor: t.Tensor) -> bool:
