@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,6 +11,8 @@ import pyopencl as cl
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.opencl.compiler import Launch
+from onnx_plaidml.engines.opencl.process import signals_kept
+from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.opencl.schedules.problems import Problem
 from onnx_plaidml.engines.opencl.storage import as_bytes, driver_errors
 from onnx_plaidml.engines.opencl.values import Buffer
@@ -52,7 +53,7 @@ class Bench:
         """The outputs are overwritten first, so that no candidate passes on another's work."""
         arrays = [self._initial[buffer].copy() for buffer in self._outputs]
         pairs = [(self.memory[b], as_bytes(a)) for b, a in zip(self._outputs, arrays, strict=True)]
-        with driver_errors("run a candidate"):
+        with driver_errors("run a candidate"), signals_kept():  # a first launch may compile
             for memory, cells in pairs:
                 cl.enqueue_copy(self.queue, memory, cells)
             trial.enqueue()
@@ -80,9 +81,8 @@ class Trial:
         weights = {buffer: buffer.contents() for buffer in buffers if buffer.contents}
         weight_bytes = max(1, sum(array.nbytes for array in weights.values()))
         copies = min(max(1, bench.rotated_bytes // weight_bytes), _MOST_COPIES_OF_WEIGHTS)
-        with driver_errors("build a candidate"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(bench.context, source).build(["-w"], cache_dir=False)
+        with driver_errors("build a candidate"):
+            self._program = Built(bench.context, source, is_cached=False)
             memory = bench.memory | {
                 b: cl.Buffer(
                     bench.context, cl.mem_flags.READ_WRITE, present(b.size) * b.dtype.itemsize
@@ -94,7 +94,7 @@ class Trial:
                 for _ in range(copies)
             ]
             self._runs = itertools.cycle(
-                [[self._bind(program, each, m) for each in launches] for m in self._memories]
+                [[self._bind(each, m) for each in launches] for m in self._memories]
             )
 
     def enqueue(self) -> None:
@@ -117,12 +117,10 @@ class Trial:
             return (time.perf_counter() - start) / runs
 
     def _bind(
-        self, program: cl.Program, launch: Launch, memory: Mapping[Buffer, cl.Buffer]
+        self, launch: Launch, memory: Mapping[Buffer, cl.Buffer]
     ) -> tuple[cl.Kernel, int, int]:
-        kernel, whole = (
-            cl.Kernel(program, launch.name),
-            np.int64 if launch.has_long_indexes else np.int32,
-        )
+        kernel = self._program.kernel(launch.name)
+        whole = np.int64 if launch.has_long_indexes else np.int32
         sizes = (whole(present(size)) for size in launch.sizes)
         for number, argument in enumerate([*(memory[b] for b in launch.buffers), *sizes]):
             kernel.set_arg(number, argument)
