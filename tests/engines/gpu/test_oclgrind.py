@@ -7,6 +7,8 @@ from onnx_plaidml.engines.opencl.target import gpu_target, modest
 from tests.conformance import test_backend as conformance
 from tests.engines.gpu import checks, problems
 from tests.engines.gpu.problems import PROBLEMS
+from tests.fuzz.graph_generator import random_graph
+from tests.fuzz.graph_search import BATCH, examine
 from tests.support import ints, node_model, parse, random
 
 every_problem = pytest.mark.parametrize("problem", PROBLEMS, ids=lambda p: p.__name__)
@@ -65,6 +67,19 @@ def test_the_tuners_candidates(oclgrind, problem, seeds):
 @pytest.mark.parametrize("seeds", batches(10, 2, 40))
 def test_random_programs(oclgrind_unoptimised, seeds):
     oclgrind_unoptimised.run(checks.check_random_programs, seeds)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, 10 * BATCH, BATCH))
+def test_small_random_graphs(oclgrind_unoptimised, first):
+    """With the CPU's schedules too, whose stray reads no CPU driver would report."""
+    graphs = map(random_graph, range(first, first + BATCH))
+    small = [
+        g.seed
+        for g in graphs
+        if all(a.size <= 2500 for x in g.values + g.weights for a in x.arrays)
+    ]
+    assert not oclgrind_unoptimised.run(examine, small, ["cpu", "gpu"]).faults
 
 
 def test_conformance(oclgrind, case):
