@@ -99,22 +99,17 @@ class _Chooser:
         return self._arrange(read.tensor, order)[[read.positions[axis] for axis in order]]
 
     def _following(self, tensor: t.Elementwise | t.Concat) -> _Stored:
-        """Take the order of the largest operand, preferring one that has been rearranged."""
+        """Take the order of an operand that has been rearranged, or else of the largest."""
         natural = tuple(range(tensor.rank))
-        choices = [
-            (
-                estimate(operand.size),
-                _is_rearranged(self._stored[operand]),
-                self._stored[operand].order,
-            )
+        leaders = [
+            self._stored[operand]
             for operand in tensor.operands
             if operand.rank == tensor.rank and not isinstance(operand, t.Constant)
         ]
-        largest, _, order = max(choices, key=lambda c: c[:2], default=(0, False, natural))
-        if isinstance(tensor, t.Concat):
-            order = max(choices, key=lambda c: (c[1], c[0]), default=(0, False, natural))[2]
-        elif largest < estimate(tensor.size):
-            order = natural
+        if isinstance(tensor, t.Elementwise):  # one that is broadcast has no say
+            leaders = [x for x in leaders if estimate(x.tensor.size) >= estimate(tensor.size)]
+        leaders.sort(key=lambda x: (not _is_rearranged(x), -estimate(x.tensor.size)))
+        order = leaders[0].order if leaders else natural
         operands = [self._arrange(o, order if o.rank else ()) for o in tensor.operands]
         result = dataclasses.replace(
             tensor.with_operands(operands), shape=_pick(tensor.shape, order)

@@ -67,9 +67,8 @@ class _Printer:
             self._line(f"if ({self._size(item)} >= {self._size(kernel.items)}) return;")
         positions = unravel(item, [index.extent for index in kernel.grid])
         self._block([*map(k.Let, kernel.grid, positions), *kernel.body])
-        parameters = [self._parameter(buffer, name) for buffer, name in self._buffers.items()] + [
-            f"const {self._int} {name}" for name in self._sizes.values()
-        ]
+        parameters = [self._parameter(buffer, name) for buffer, name in self._buffers.items()]
+        parameters += [f"const {self._int} {name}" for name in self._sizes.values()]
         body = "".join(f"  {line}\n" for line in self._scopes[0].lines)
         size = kernel.group_size
         required = f"\n__attribute__((reqd_work_group_size({size}, 1, 1)))" if size else ""

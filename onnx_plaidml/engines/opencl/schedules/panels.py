@@ -75,10 +75,8 @@ def constant_cells(value: Value, axes: Sequence[Index]) -> Callable[[], Array] |
 
     def cells() -> Array:
         flat = contents().reshape(-1)
-        shape, strides = (
-            [int(axis.extent) for axis in axes],
-            [int(s or 0) * flat.itemsize for s in steps],
-        )
+        shape = [int(axis.extent) for axis in axes]
+        strides = [int(step or 0) * flat.itemsize for step in steps]
         return np.ndarray(
             shape, flat.dtype, flat.view(np.uint8), int(offset) * flat.itemsize, strides
         )

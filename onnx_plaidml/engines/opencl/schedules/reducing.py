@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -22,6 +22,18 @@ _TERMS_PER_PARTIAL_SUM = 1024
 """A float32 sum of a million equal terms in a row is 1% off, so long sums go in blocks."""
 
 Totals = Sequence[v.Variable]
+
+
+class _Block(NamedTuple):
+    """Terms that are added to `totals` one after another: a run along the last reduced axis."""
+
+    totals: Totals
+    outer: Mapping[Index, Size]
+    """The positions along the other reduced axes."""
+    start: Size
+    length: Size
+    limit: Size
+    """The greatest `length` of any block."""
 
 
 def reduce(
@@ -50,16 +62,11 @@ def reduce_runs(
             _add_terms(k, reduction, totals, terms, dict(zip(axes, cell, strict=True)))
     else:
         with (
-            _blocks(k, reduction, totals, _TERMS_PER_PARTIAL_SUM) as (
-                parts,
-                at,
-                start,
-                count,
-                limit,
-            ),
-            k.loop(axes[-1].name, count, limit) as position,
+            _blocks(k, reduction, totals, _TERMS_PER_PARTIAL_SUM) as block,
+            k.loop(axes[-1].name, block.length, block.limit) as position,
         ):
-            _add_terms(k, reduction, parts, terms, {**at, axes[-1]: start + position})
+            positions = {**block.outer, axes[-1]: block.start + position}
+            _add_terms(k, reduction, block.totals, terms, positions)
     return totals
 
 
@@ -105,8 +112,8 @@ def _is_padded(factor: Value, reduction: Reduction) -> TypeGuard[v.Guarded]:
 def _add_vectors_of_terms(
     k: KernelBuilder, reduction: Reduction, total: v.Variable, factors: Sequence[Value], lanes: int
 ) -> None:
-    last, block = reduction.axes[-1], _TERMS_PER_PARTIAL_SUM * lanes
-    with _blocks(k, reduction, [total], block) as ((part,), outer, start, count, limit):
+    last, length = reduction.axes[-1], _TERMS_PER_PARTIAL_SUM * lanes
+    with _blocks(k, reduction, [total], length) as ((part,), outer, start, count, limit):
 
         def add(vector: Value) -> None:
             merged = across_lanes(reduction.aggregate, vector)
@@ -139,17 +146,13 @@ def _lanes_along_terms(reduction: Reduction, factors: Sequence[Value], target: T
 
 @contextlib.contextmanager
 def _blocks(
-    k: KernelBuilder, reduction: Reduction, totals: Totals, block: int
-) -> Iterator[tuple[Totals, Mapping[Index, Size], Size, Size, Size]]:
-    """Loop over all but the last reduced axis, and over blocks of that one.
-
-    Gives the accumulators, the other axes' positions, and the block's start, length and
-    greatest length.
-    """
+    k: KernelBuilder, reduction: Reduction, totals: Totals, length: int
+) -> Iterator[_Block]:
+    """Loop over all but the last reduced axis, and over blocks of that one."""
     *outer, last = reduction.axes
     count = product(index.extent for index in reduction.axes)
     is_sum = reduction.aggregate is Aggregate.SUM and dtypes.is_float(reduction.dtype)
-    rounds = is_sum and not (isinstance(count, int) and count <= block)
+    rounds = is_sum and not (isinstance(count, int) and count <= length)
 
     @contextlib.contextmanager
     def partial_sums(wholes: Totals) -> Iterator[Totals]:
@@ -163,9 +166,9 @@ def _blocks(
         for index in outer:
             positions[index] = stack.enter_context(k.loop(index.name, index.extent))
             totals = stack.enter_context(partial_sums(totals)) if rounds else totals
-        if not rounds or (isinstance(last.extent, int) and last.extent <= block):
-            yield totals, positions, 0, last.extent, last.extent
+        if not rounds or (isinstance(last.extent, int) and last.extent <= length):
+            yield _Block(totals, positions, 0, last.extent, last.extent)
             return
-        start = stack.enter_context(k.loop("block", ceil_divide(last.extent, block))) * block
+        start = stack.enter_context(k.loop("block", ceil_divide(last.extent, length))) * length
         parts = stack.enter_context(partial_sums(totals))
-        yield parts, positions, start, least(last.extent - start, block), block
+        yield _Block(parts, positions, start, least(last.extent - start, length), length)

@@ -14,7 +14,7 @@ from typing import Any
 
 from onnx_plaidml.engines.opencl.kernel import MAX_BUFFERS
 from onnx_plaidml.engines.opencl.stages import Stage, Step
-from onnx_plaidml.engines.opencl.values import Buffer
+from onnx_plaidml.engines.opencl.values import Buffer, Load
 from onnx_plaidml.tile import Index, Size, product
 from onnx_plaidml.tile.algebra import is_below
 from onnx_plaidml.tile.integers import indexes_in
@@ -88,10 +88,8 @@ def _stays_in_rows(group: RowGroup) -> bool:
     """Whether every buffer that passes between the stages is accessed row by row."""
     loads = [load for stage in group.stages for load in stage.loads]
     passed = {stage.buffer for stage in group.stages} & {load.buffer for load in loads}
-    accesses = [(s.buffer, s.address) for s in group.stages] + [
-        (x.buffer, x.address) for x in loads
-    ]
-    return all(_is_in_row(group, *access) for access in accesses if access[0] in passed)
+    accesses: list[Stage | Load] = [*group.stages, *loads]
+    return all(_is_in_row(group, x.buffer, x.address) for x in accesses if x.buffer in passed)
 
 
 def _is_in_row(group: RowGroup, buffer: Buffer, address: Size) -> bool:

@@ -14,7 +14,7 @@ from onnx_plaidml.engines.opencl.schedules import cells, product, spreading
 from onnx_plaidml.engines.opencl.schedules.row_groups import RowGroup
 from onnx_plaidml.engines.opencl.stages import Stage
 from onnx_plaidml.engines.opencl.target import Target
-from onnx_plaidml.engines.opencl.values import Buffer, Value
+from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile import Index, Size, ceil_divide, least
 from onnx_plaidml.tile.sizes import estimate
 
@@ -36,9 +36,8 @@ def pays(group: RowGroup, target: Target) -> bool:
             stage.reduction and stage.axes == (group.row,) and cells.lanes_for(original, target) > 1
         ):
             return False  # its vectors run across the rows
-    if weight_bytes := _weight_bytes(
-        group
-    ):  # every strip reads all the weights, and every core needs several strips
+    if weight_bytes := _weight_bytes(group):
+        # Every strip reads all the weights, and every core needs several strips.
         enough = rows >= _STRIPS_WITH_PRODUCTS[0] * _FEWEST_ROWS_PER_CORE * target.cores
         return enough and weight_bytes <= target.cache_bytes
     is_small = rows * _row_bytes(group) <= SCRATCH_BYTES // 4
@@ -119,9 +118,8 @@ def _in_strip(
             return buffer, address
         return private[buffer], address + (inside - group.row) * group.row_size(buffer)
 
-    loads: dict[Value, Value] = {
-        x: v.load(*moved(x.buffer, x.address)) for x in stage.loads if x.buffer in private
-    }
     buffer, address = moved(stage.buffer, stage.address)
-    stage = stage.with_values(lambda value: v.replace(value, loads))
+    stage = stage.with_loads(
+        lambda x: v.load(*moved(x.buffer, x.address)) if x.buffer in private else x
+    )
     return dataclasses.replace(stage, buffer=buffer, address=address)

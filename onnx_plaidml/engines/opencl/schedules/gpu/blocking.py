@@ -81,7 +81,6 @@ def _ranked_blockings(problem: Product, target: Target) -> list[Blocking]:
     batch, rows, depth = map(count_of, (problem.batch, problem.rows, problem.depth))
     columns = count_of([problem.column])
     capacity = target.cores * _THREADS_THAT_FILL_A_CORE
-
     most = min(_MOST_SPLITS, most_splits(problem.stage, target))
 
     def tiles(b: Blocking) -> int:

@@ -45,10 +45,8 @@ def schedule(group: RowGroup, needed_later: Collection[Buffer], target: Target) 
     first = k.parallel("rows", ceil_divide(rows, teams)) * teams
     team = Team(k, Teams(members, teams, members_adjoin=True))
     # A team past the end repeats the last row, because it must reach the barriers.
-    row, is_real = (
-        k.let("row", least(first + team.number, rows - 1), rows),
-        below(first + team.number, rows),
-    )
+    row = k.let("row", least(first + team.number, rows - 1), rows)
+    is_real = below(first + team.number, rows)
 
     read = set().union(*(stage.buffers_read for stage in group.stages))
     room = target.local_bytes // 2

@@ -53,10 +53,8 @@ class Slab:
         self._is_needed = below(thread, vectors)
         self._pieces = []
         for offset in range(0, vectors, count):
-            outer, inner = (
-                (thread + offset) // (length // lanes),
-                (thread + offset) % (length // lanes),
-            )
+            number, per_line = thread + offset, length // lanes
+            outer, inner = number // per_line, number % per_line
             term, side = (inner * lanes, outer) if self._along_terms else (outer, inner * lanes)
             unit = 1 if self._along_terms else lanes
             limit = self._side.extent // unit
