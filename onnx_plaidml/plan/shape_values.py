@@ -10,12 +10,14 @@ import numpy as np
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import INT32, INT64, Array
 from onnx_plaidml.engines.numpy import Interpreter
-from onnx_plaidml.errors import ModelError
+from onnx_plaidml.errors import LimitError, ModelError
 from onnx_plaidml.tile import Function, Size
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import Poly
 from onnx_plaidml.tile.program import walk
 from onnx_plaidml.tile.sizes import Dimensions
+
+_MOST_NUMBERS = 2**20  # each becomes a Python object
 
 
 def _divide(a: Size, b: Size) -> Size:
@@ -74,6 +76,10 @@ class ShapeValues:
     def numbers(self, tensor: t.Tensor) -> tuple[Size | float, ...]:
         if not dtypes.is_arithmetic(tensor.dtype):
             raise ModelError(f"expected numbers, but got {dtypes.name_of(tensor.dtype)}")
+        if (count := self._dimensions.example(tensor.size)) > _MOST_NUMBERS:
+            raise LimitError(
+                f"a list of sizes or axes has {count:,} entries; {_MOST_NUMBERS:,} fit"
+            )
         contents = self._contents(tensor)
         if contents is None:
             compute = _computation(tensor)

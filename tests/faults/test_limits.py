@@ -84,6 +84,7 @@ GREEDY = {
     ),
     r"'c\d+' \(Concat.*folded_bytes": growing_constant(),
     r"'c\d+' \(Neg.*folded_bytes": many_constants(),
+    r"'y' \(Reshape": graph("s = Expand(one, n) y = Reshape(x, s)", one=ints(1), n=ints(10**8)),
     r"'big'": sparse(2**40),
     r"input 'x'": parse(f"g (float[{BIG}, {BIG}] x) => (y) {{ y = Neg(x) }}"),
     r"'y' \(my.F0.*function_nodes": doubling(40),
