@@ -14,6 +14,8 @@ from onnx_plaidml.ops.host_values import as_tensor, one_integer, require_data, r
 from onnx_plaidml.ops.registry import host_step
 from onnx_plaidml.ops.subgraph import Subgraph
 
+_INSERTS_PER_CHECK = 16
+
 
 @host_step("SequenceEmpty", since=11)
 def sequence_empty(*, dtype: int | None = None) -> list[Array]:
@@ -41,6 +43,8 @@ def sequence_insert(
     sequence: list[Array], tensor: Array, position: Array | None = None
 ) -> list[Array]:
     require_one_type([*sequence[:1], tensor])
+    if not len(sequence) % _INSERTS_PER_CHECK:
+        _require_room_for([*sequence, tensor])
     place = _place(position, sequence, last=len(sequence))
     return [*sequence[:place], tensor, *sequence[place:]]
 
@@ -50,6 +54,11 @@ def sequence_erase(sequence: list[Array], position: Array | None = None) -> list
     require_data(sequence, "the sequence is empty")
     place = _place(position, sequence, last=len(sequence) - 1)
     return sequence[:place] + sequence[place + 1 :]
+
+
+def _require_room_for(sequence: list[Array]) -> None:
+    """A sequence may hold as much as one tensor."""
+    require_room([sum(x.size for x in sequence)], sequence[0].dtype)
 
 
 def _place(position: Array | None, sequence: list[Array], last: int) -> int:
@@ -88,7 +97,7 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int = 0)
     shapes = list(dict.fromkeys(x.shape for x in sequence))
     others = shapes if new_axis else {(len(s), s[:axis], s[axis + 1 :]) for s in shapes}
     require_data(len(others) == 1, f"shapes {shapes[:8]} cannot be joined along axis {axis}")
-    require_room([sum(x.size for x in sequence)], sequence[0].dtype)
+    _require_room_for(sequence)
     return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
 
 

@@ -56,9 +56,8 @@ def _pooled_grams(pool: Sequence[Any], starts: Sequence[int]) -> list[tuple[Any,
     """The pool holds all 1-grams from `starts[0]`, all 2-grams from `starts[1]`, and so on."""
     grams = []
     for n, (start, stop) in enumerate(itertools.pairwise((*starts, len(pool))), start=1):
-        require(
-            0 <= start <= stop and (stop - start) % n == 0, "ngram_counts does not fit the pool"
-        )
+        fits = 0 <= start <= stop <= len(pool) and (stop - start) % n == 0
+        require(fits, "ngram_counts does not fit the pool")
         grams += [tuple(pool[first : first + n]) for first in range(start, stop, n)]
     return grams
 

@@ -11,7 +11,7 @@ from onnx_plaidml.ops.checks import axis_of, require
 from onnx_plaidml.ops.convolution import conv
 from onnx_plaidml.ops.matrices import matmul
 from onnx_plaidml.ops.narrow_types import convert, decoded, is_narrow_float, is_narrow_integer
-from onnx_plaidml.ops.precision import float_type
+from onnx_plaidml.ops.precision import float_type, require_float
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Aggregate, Index, Tensor
 
@@ -57,6 +57,7 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    require_float(x)
     low = tile.minimum(tile.reduce(Aggregate.MIN, x, range(x.rank), keep_axes=False), 0)
     high = tile.maximum(tile.reduce(Aggregate.MAX, x, range(x.rank), keep_axes=False), 0)
     scale = tile.where(tile.equal(low, high), 1, (high - low) / 255)

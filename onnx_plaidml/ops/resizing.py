@@ -107,14 +107,14 @@ def _stretches(
     require_one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     chosen = axes_of(axes or range(x.rank), x.rank)
     sizes = [x.shape[axis] for axis in chosen]
-    if scales is not None and scales.size:
-        require_floats("scales", scales)
-    factors = [] if scales is None else scales.astype(float).ravel().tolist()
-    require(bool(factors) != bool(lengths), "exactly one of scales and sizes must be given")
-    name, count = ("sizes", len(lengths)) if lengths else ("scales", len(factors))
+    scales = np.empty(0) if scales is None else scales
+    require(bool(scales.size) != bool(lengths), "exactly one of scales and sizes must be given")
+    name, count = ("sizes", len(lengths)) if lengths else ("scales", scales.size)
     require(count == len(chosen), f"{name} has {count} entries; expected {len(chosen)}")
-    stretches = by_lengths(sizes, lengths, policy) if lengths else map(by_scale, sizes, factors)
-    return dict(zip(chosen, stretches, strict=True))
+    if lengths:
+        return dict(zip(chosen, by_lengths(sizes, lengths, policy), strict=True))
+    require_floats("scales", scales)
+    return dict(zip(chosen, map(by_scale, sizes, map(float, scales.flat)), strict=True))
 
 
 def _cropped(stretches: dict[int, Stretch], roi: Tensor | None) -> dict[int, Stretch]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_plaidml.dtypes import STRING, Array
+from onnx_plaidml.dtypes import STRING, UINT8, Array
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.checks import require, require_one_of
@@ -19,7 +19,11 @@ _TURKIC_SMALLS = "i\N{LATIN SMALL LETTER DOTLESS I}"
 
 @host_step("StringConcat", since=20)
 def string_concat(x: Array, y: Array) -> Array:
-    require_room(list(map(int, broadcast_shape(x.shape, y.shape))), STRING)
+    shape = list(map(int, broadcast_shape(x.shape, y.shape)))
+    require_room(shape, STRING)
+    # A few dozen nodes that each join a text to itself would fill any memory.
+    letters = sum(len(text) for part in (x, y) for text in np.broadcast_to(part, shape).flat)
+    require_room([letters], UINT8)
     return np.asarray(x + y, STRING)
 
 

@@ -11,7 +11,7 @@ ONE, HUGE = np.float32(1), 2**40
 TEXT = np.array(["a", "b"], object)
 LIMITS = Limits(tensor_bytes=2**20)
 GRAMS = {"max_gram_length": 1, "min_gram_length": 1, "max_skip_count": 0, "mode": "TF"}
-GRAMS |= {"ngram_counts": [0], "pool_int64s": [1]}
+GRAMS |= {"ngram_counts": [0], "ngram_indexes": [0], "pool_int64s": [1]}
 
 
 def run(operator, inputs, opset, options):
@@ -33,6 +33,7 @@ INVALID = [
     ("Compress", [X, ints(1, 0)], 11, {}, "expected bool"),
     ("QuantizeLinear", [X, ONE, np.int64(0)], 21, {}, "int64 is not a quantised type"),
     ("QuantizeLinear", [X, ONE], 23, {"precision": 6}, "precision is int32"),
+    ("DynamicQuantizeLinear", [np.int8([1])], 11, {}, "floating-point"),
     ("DequantizeLinear", [ints(HUGE), ONE], 21, {}, "int64 is not a quantised type"),
     ("Pad", [ints(1)], 2, {"pads": [1, 1], "value": np.nan}, "int64 cannot hold"),
     ("OneHot", [ints(1), np.float32(3e38), ints(0, 1)], 11, {}, "depth is"),
@@ -44,6 +45,7 @@ INVALID = [
     ("Resize", [X, None, np.float32([1, 3e38])], 13, {}, "a scale is"),
     ("MelWeightMatrix", [ints(8, 8), *ints(16, 8192), ONE, ONE], 17, {}, "expected one value"),
     ("Dropout", [X, np.float32([0.5, 0.5]), np.True_], 13, {}, "expected one value"),
+    ("TfIdfVectorizer", [ints(1)], 9, GRAMS | {"ngram_counts": [0, HUGE]}, "does not fit the pool"),
     ("StringConcat", [TEXT, TEXT.repeat(2)], 20, {}, "do not broadcast"),
     ("StringSplit", [X], 9, {}, "cannot be a tensor of numbers"),
 ]
@@ -83,6 +85,24 @@ def test_an_endless_loop_cannot_fill_the_memory_with_its_rows():
     }"""
     with pytest.raises(LimitError, match=r"Loop.*\[3, 100000\]"):
         backend.run_model(parse(text), [random(100_000)], engine="numpy", limits=LIMITS)
+
+
+def test_an_endless_loop_cannot_fill_the_memory_with_a_sequence():
+    text = """g (float[10000] x) => (all) {
+        none = SequenceEmpty()
+        all = Loop("", "", none) <body = b (i, bool going, s) => (going, t) {
+            t = SequenceInsert(s, x)
+        }>
+    }"""
+    with pytest.raises(LimitError, match="SequenceInsert"):
+        backend.run_model(parse(text), [random(10_000)], engine="numpy", limits=LIMITS)
+
+
+def test_a_text_cannot_be_doubled_past_the_limit():
+    nodes = " ".join(f"s{n + 1} = StringConcat(s{n}, s{n})" for n in range(24))
+    model = parse(f"g () => (s24) {{ {nodes} }}", 20, s0=TEXT)
+    with pytest.raises(LimitError, match=r"'s20' \(StringConcat"):
+        backend.prepare(model, engine="numpy", limits=LIMITS)
 
 
 def test_a_sequence_that_repeats_a_tensor_cannot_be_joined_past_the_limit():
