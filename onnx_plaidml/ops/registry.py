@@ -213,11 +213,11 @@ def resolve(node: Node) -> Implementation:
     failures = () if key in _REGISTRY else plugins.load(node.domain)
     if key not in _REGISTRY:
         raise UnsupportedError("; ".join(("the operator is not implemented", *failures)))
-    version = _schema_version(*key, node.opset)
-    if version > REVIEWED_OPSETS.get(node.domain, version):
-        raise UnsupportedError(f"its definition changed in opset {version}, after this release")
+    schema = schemas.schema_at(*key, node.opset)
+    if schema and (changed := schema.since_version) > REVIEWED_OPSETS.get(node.domain, changed):
+        raise UnsupportedError(f"its definition changed in opset {changed}, after this release")
     # Optimisers write operators at opsets that predate them; those take the first version.
-    version = max(version, min(_REGISTRY[key]))
+    version = max(node.opset, min(_REGISTRY[key]))
     exception = serving(_EXCEPTIONS.get(key, {}), version)
     if exception and exception.when:
         schemas.check_attribute_types(node, exception.signature)
@@ -266,9 +266,3 @@ def check_supported(graph: Graph) -> None:
         raise UnsupportedError("the model has nodes that are not supported:" + "".join(refusals))
     if misfit:
         raise misfit
-
-
-def _schema_version(domain: str, name: str, opset: int) -> int:
-    schema = schemas.schema_at(domain, name, opset)
-    # The installed onnx may be older than the model.
-    return schema.since_version if schema else min(opset, REVIEWED_OPSETS.get(domain, opset))

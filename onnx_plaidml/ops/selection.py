@@ -38,8 +38,9 @@ def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array
         # NumPy compares rows only of plain numbers, so each value stands in as its rank.
         ranks = np.unique(keys, return_inverse=True)[1]
         keys = ranks.reshape(len(keys), math.prod(keys.shape[1:]))
+    rows = 0 if keys.ndim > 1 else None  # NumPy 2.0 would treat a vector as rows too
     _, firsts, inverse, counts = np.unique(
-        keys, return_index=True, return_inverse=True, return_counts=True, axis=0
+        keys, return_index=True, return_inverse=True, return_counts=True, axis=rows
     )
     if not sorted:
         order = np.argsort(firsts)

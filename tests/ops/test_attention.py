@@ -5,6 +5,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnx_plaidml
 from onnx_plaidml import backend
+from tests.ops.versions import needs_all_opsets
 from tests.support import (
     assert_close,
     assert_follows_sizes,
@@ -28,6 +29,7 @@ def packed(x):
 
 
 @pytest.mark.parametrize("seed", range(90))
+@needs_all_opsets
 def test_attention_matches_the_reference(seed):
     rng = np.random.default_rng(seed)
     opset = 23 + seed % 3
@@ -199,11 +201,13 @@ def linear_case(seed, length):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@needs_all_opsets
 def test_linear_attention_matches_the_reference(seed):
     model, feeds = linear_case(seed, [0, 1, 7, 70, 128][seed % 7 % 5])
     assert_like_reference(model, [feeds])
 
 
+@needs_all_opsets
 def test_linear_attention_follows_lengths(engine):
     cases = [linear_case(7, length) for length in (9, 20, 33, 70, 200)]
     assert_like_reference(cases[0][0], [feeds for _, feeds in cases], engine, compilations=3)
@@ -215,6 +219,7 @@ def test_a_rule_needs_its_inputs():
 
 
 @pytest.mark.parametrize(("taps", "dilation"), [(1, 1), (4, 1), (3, 3)])
+@needs_all_opsets
 def test_causal_convolution_continues_across_calls(taps, dilation):
     x, w, bias = random(2, 3, 11), random(3, 1, taps), random(3)
     options = {"dilation": dilation, "activation": "silu", "outputs": 2}

@@ -5,13 +5,15 @@ from onnx import TensorProto, helper, numpy_helper
 
 import onnx_plaidml
 from onnx_plaidml import backend
+from tests.ops.versions import needs_all_opsets
 from tests.support import assert_close, assert_like_oracle, ints, parse, random, run_node
 
 ORDINARY = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "f2", "f4", "f8")]
 ORDINARY += [np.dtype(code) for code in ("u1", "u2", "u4", "u8")]
 FLOAT8 = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]
-NARROW_FLOATS = [*FLOAT8, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"]
-NARROW_INTEGERS = ["int4", "uint4", "int2", "uint2"]
+KNOWN = {helper.tensor_dtype_to_np_dtype(kind).name for kind in helper.get_all_tensor_dtypes()}
+NARROW_FLOATS = FLOAT8 + sorted(KNOWN & {"float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"})
+NARROW_INTEGERS = sorted(KNOWN & {"int4", "uint4", "int2", "uint2"})
 E8M0 = "float8_e8m0fnu"
 
 
@@ -106,6 +108,7 @@ def test_infinity_saturates_to_fnuz_only_from_opset_24(opset, expected):
 
 @pytest.mark.parametrize("source", [np.float32, np.float64])
 @pytest.mark.parametrize("mode", ["up", "down", "nearest"])
+@needs_all_opsets
 def test_e8m0_round_modes(mode, source):
     x = around_every_tie(E8M0, source)
     x = x[(x >= 0) & np.isfinite(x)]

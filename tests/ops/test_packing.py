@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 import onnx_plaidml
 from onnx_plaidml import backend
 from onnx_plaidml.ops.gguf_blocks import _FORMATS
+from tests.ops.versions import needs_all_opsets
 from tests.support import assert_close, node_model, run_node
 
 
@@ -84,10 +85,12 @@ def check_blocks(format, engine):
 
 
 @pytest.mark.parametrize("format", _FORMATS)
+@needs_all_opsets
 def test_gguf_formats_match_the_reference(format):
     check_blocks(format, "numpy")
 
 
+@needs_all_opsets
 def test_gguf_blocks_on_each_engine(engine):
     check_blocks("gguf:iq2_xxs", engine)
 

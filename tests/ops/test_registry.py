@@ -10,7 +10,9 @@ import pytest
 
 from onnx_plaidml import UnsupportedError, backend
 from onnx_plaidml.ops import registry
+from onnx_plaidml.ops.schemas import schema_at
 from tests.ops import operator_table
+from tests.ops.versions import needs_all_opsets
 from tests.support import assert_close, parse, random, run_node
 
 NOT_ATTRIBUTES = {"output_count", "stream"}
@@ -25,8 +27,6 @@ REVIEWED = [
     for schema in onnx.defs.get_all_schemas_with_history()
     if schema.since_version <= registry.REVIEWED_OPSETS.get(schema.domain, math.inf)
 ]
-# An older onnx lacks the versions that explain some of the parameters.
-KNOWS_ALL_VERSIONS = onnx.defs.onnx_opset_version() >= registry.REVIEWED_OPSETS[""]
 
 
 def served_schemas():
@@ -46,7 +46,7 @@ def served_schemas():
 
 def each_implementation(test):
     test = pytest.mark.parametrize("implementation, schemas", served_schemas())(test)
-    return pytest.mark.skipif(not KNOWS_ALL_VERSIONS, reason="onnx is too old")(test)
+    return needs_all_opsets(test)
 
 
 def comparable(value):
@@ -110,7 +110,7 @@ def is_required(schema, position):
     return position < schema.min_input and formal.option != optional
 
 
-@pytest.mark.skipif(not KNOWS_ALL_VERSIONS, reason="onnx is too old")
+@needs_all_opsets
 def test_the_table_in_the_docs_is_current():
     advice = "regenerate it with `python -m tests.ops.operator_table`"
     assert operator_table.PAGE.read_text("utf-8") == operator_table.current_page(), advice
@@ -119,6 +119,14 @@ def test_the_table_in_the_docs_is_current():
 def test_a_newer_opset_is_fine_for_an_unchanged_operator():
     x = random(3)
     assert_close(run_node("Neg", [x], 999), [-x])
+
+
+def test_the_models_opset_counts_even_if_onnx_is_older(monkeypatch):
+    monkeypatch.setattr(
+        "onnx_plaidml.ops.schemas.schema_at", lambda *key: schema_at(*key[:2], min(key[2], 22))
+    )
+    [y] = run_node("HammingWindow", [np.int32(9)], 29, periodic=0, output_datatype=11)
+    assert_close(y, np.hamming(9), 1e-7)
 
 
 def test_a_version_that_nobody_reviewed_is_refused(monkeypatch):
