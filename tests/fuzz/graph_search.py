@@ -28,7 +28,7 @@ from tests.fuzz.graph_generator import changes_sizes, random_graph
 BATCH = 20
 """The graphs that are built as one program, since a program costs more than a small kernel."""
 WAYS = ("numpy", "cpu", "gpu")
-_ERRORS_ALLOWED = 2
+_ERRORS_ALLOWED = 4  # both sides round, and in a long sum of like terms they do so one way
 _HANG_SECONDS = 600
 
 
