@@ -144,14 +144,14 @@ def modulo(dividend: Size, divisor: Size) -> Size:
 
 def recombined(size: Size) -> Size:
     """Put digits back together: `8*(i // 8) + i % 8` becomes `i`."""
-    progress = True
-    while progress and isinstance(size, Poly):
-        progress = False
+    while isinstance(size, Poly) and not size.is_recombined:
         for remainder in sorted({a for a in size.atoms() if isinstance(a, Remainder)}):
             expanded = _expand(size, remainder)
             if _operation_count(expanded) < _operation_count(size):
-                size, progress = expanded, True
+                size = expanded
                 break
+        else:
+            size.is_recombined = True
     return size
 
 

@@ -152,6 +152,8 @@ class Poly:
     # Kept by hand: in Python 3.11, cached_property takes a lock, and these are used a lot.
     _indexes: frozenset[Index] | None = None
     _hash: int | None = None
+    is_recombined = False
+    """Set once `algebra.recombined` has found nothing to do."""
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -320,10 +322,29 @@ def map_atoms(size: Size, replace: Callable[[Atom], Size]) -> Size:
     return total(product(map(replace, m)) * c for m, c in terms_of(size).items())
 
 
+class Substitution(dict["Index", "Size"]):
+    """Values for indexes. It remembers its results, since formulas repeat their parts."""
+
+    @staticmethod
+    def of(values: Mapping[Index, Size]) -> Substitution:
+        return values if isinstance(values, Substitution) else Substitution(values)
+
+    def __init__(self, values: Mapping[Index, Size]) -> None:
+        super().__init__(values)
+        self.results: dict[Poly, Size] = {}
+
+
 def substitute(size: Size, values: Mapping[Index, Size]) -> Size:
     """Replace indexes by expressions."""
     if not isinstance(size, Poly) or size.indexes.isdisjoint(values):
         return size
+    values = Substitution.of(values)
+    if (result := values.results.get(size)) is None:
+        result = values.results[size] = _substituted(size, values)
+    return result
+
+
+def _substituted(size: Poly, values: Substitution) -> Size:
     terms: dict[Monomial, int] = {}
     for monomial, coefficient in size.terms.items():
         changed: Mapping[Monomial, int] = {monomial: 1}

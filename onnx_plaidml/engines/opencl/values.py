@@ -276,6 +276,7 @@ def transform(value: Value, rule: Callable[[Value, Callable[[Value], Value]], Va
 
 def substitute(value: Value, positions: Mapping[Index, Size]) -> Value:
     """Replace indexes by expressions, which must stay within the indexes' extents."""
+    positions = integers.Substitution.of(positions)
 
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
         if value.indexes.isdisjoint(positions):

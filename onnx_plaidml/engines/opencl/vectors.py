@@ -13,6 +13,29 @@ def vectorise(value: Value, index: Index, start: Size, lanes: int) -> Value:
     if lanes == 1:
         return v.substitute(value, {index: start})
     lane = Index("lane", lanes)
+    each_lane = [integers.Substitution({lane: n}) for n in range(lanes)]
+
+    def one_by_one(part: Value) -> Value:
+        return v.Vector(tuple(v.substitute(part, one) for one in each_lane))
+
+    return _across(v.substitute(value, {index: start + lane}), lane, lanes, one_by_one)
+
+
+def is_contiguous(value: Value, index: Index, lanes: int) -> bool:
+    """Whether vectorising along `index` needs no loads lane by lane."""
+    if lanes == 1:
+        return True
+    lane, start = (
+        Index("lane", lanes),
+        Index("vector", index.extent // lanes, is_axis=False) * lanes,
+    )
+    value = v.substitute(value, {index: start + lane})
+    vector = _across(value, lane, lanes, lambda part: v.Vector((part,) * lanes))
+    return not any(isinstance(part, v.Vector) for part in v.subvalues(vector))
+
+
+def _across(value: Value, lane: Index, lanes: int, one_by_one: Callable[[Value], Value]) -> Value:
+    """`value` for every `lane`. The parts that have no vector form go to `one_by_one`."""
 
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
         if lane not in value.indexes:
@@ -24,17 +47,9 @@ def vectorise(value: Value, index: Index, start: Size, lanes: int) -> Value:
         uniform = not any(lane in integers.indexes_in(size) for size in sizes)
         if not value.sizes or (isinstance(value, v.Guarded) and uniform):
             return value.rebuilt([visit(part) for part in value.parts], sizes)
-        return v.Vector(tuple(v.substitute(value, {lane: n}) for n in range(lanes)))
+        return one_by_one(value)
 
-    return v.transform(v.substitute(value, {index: start + lane}), rule)
-
-
-def is_contiguous(value: Value, index: Index, lanes: int) -> bool:
-    """Whether vectorising along `index` needs no loads lane by lane."""
-    vector = vectorise(
-        value, index, Index("vector", index.extent // lanes, is_axis=False) * lanes, lanes
-    )
-    return not any(isinstance(part, v.Vector) for part in v.subvalues(vector))
+    return v.transform(value, rule)
 
 
 def has_unit_stride(address: Size, index: Index) -> bool:
