@@ -202,7 +202,8 @@ def prepare_and_drop(engine, count, shapes):
     process = psutil.Process()
 
     def held():
-        gc.collect()
+        for _ in range(3):  # one pass may only free what holds the next garbage
+            gc.collect()
         handles = process.num_fds() if os.name == "posix" else process.num_handles()
         buffers = sum(type(o).__name__ in ("Weights", "Graph", "Plan") for o in gc.get_objects())
         return np.array([buffers, handles, process.num_threads(), len(gc.get_objects())])
@@ -214,7 +215,8 @@ def prepare_and_drop(engine, count, shapes):
         text = f"g (float[{rows}, 256] x) => (y) {{ p = MatMul(x, w) y = Relu(p) }}"
         model = parse(text, w=random(256, 256, seed=number))
         backend.prepare(model, engine=engine).run(random(rows, 256), on_device=number % 2)
-    assert list(held() - before <= [0, 0, 0, count // 2]) == [True] * 4, held() - before
+    growth = held() - before
+    assert all(growth <= [0, 0, 0, count // 2]), growth
     assert before[0] == 0
 
 
