@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 
+from onnx_plaidml.ops.common.subgraph import Subgraph
 from onnx_plaidml.ops.registry import (
     Implementation,
     Numbers,
@@ -11,8 +12,7 @@ from onnx_plaidml.ops.registry import (
     resolve,
     stages_of,
 )
-from onnx_plaidml.ops.streams import random_stream
-from onnx_plaidml.ops.subgraph import Subgraph
+from onnx_plaidml.ops.registry.streams import random_stream
 
 __all__ = [
     "Implementation",
@@ -25,5 +25,5 @@ __all__ = [
     "stages_of",
 ]
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)

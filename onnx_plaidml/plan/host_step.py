@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_plaidml import ops
 from onnx_plaidml.graph import Node
-from onnx_plaidml.ops.schemas import check_input_kinds
+from onnx_plaidml.ops.registry.schemas import check_input_kinds
 from onnx_plaidml.plan.blame import blaming
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ import pytest
 
 import onnx_plaidml
 from onnx_plaidml import backend, tile
-from onnx_plaidml.ops.fourier import dft
+from onnx_plaidml.ops.standard.fourier import dft
 from onnx_plaidml.tile.tensors import Contraction
 from tests.support import (
     assert_close,

@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnx_plaidml
 from onnx_plaidml import backend
-from onnx_plaidml.ops.gguf_blocks import _FORMATS
+from onnx_plaidml.ops.standard.gguf_blocks import _FORMATS
 from tests.ops.versions import needs_all_opsets
 from tests.support import assert_close, node_model, run_node
 

@@ -10,7 +10,7 @@ import pytest
 
 from onnx_plaidml import UnsupportedError, backend
 from onnx_plaidml.ops import registry
-from onnx_plaidml.ops.schemas import schema_at
+from onnx_plaidml.ops.registry.schemas import schema_at
 from tests.ops import operator_table
 from tests.ops.versions import needs_all_opsets
 from tests.support import assert_close, parse, random, run_node
@@ -123,7 +123,8 @@ def test_a_newer_opset_is_fine_for_an_unchanged_operator():
 
 def test_the_models_opset_counts_even_if_onnx_is_older(monkeypatch):
     monkeypatch.setattr(
-        "onnx_plaidml.ops.schemas.schema_at", lambda *key: schema_at(*key[:2], min(key[2], 22))
+        "onnx_plaidml.ops.registry.schemas.schema_at",
+        lambda *key: schema_at(*key[:2], min(key[2], 22)),
     )
     [y] = run_node("HammingWindow", [np.int32(9)], 29, periodic=0, output_datatype=11)
     assert_close(y, np.hamming(9), 1e-7)

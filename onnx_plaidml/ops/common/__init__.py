@@ -1,0 +1,1 @@
+"""Checks and formulas that the operators of any domain share."""

@@ -1,0 +1,1 @@
+"""onnxruntime's operators, written on top of the standard ones."""

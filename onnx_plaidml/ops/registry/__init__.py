@@ -1,0 +1,268 @@
+"""Which function implements each version of each operator.
+
+A function's signature is the operator's schema: inputs are positional (None if left out) and
+attributes are keyword-only, with their defaults. A keyword named `output_count` receives how many
+outputs the node has, and one named `stream` a RandomStream.
+The function returns one result, or a sequence with one for each output.
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.errors import ModelError, UnsupportedError
+from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.ops.registry import plugins, schemas
+from onnx_plaidml.ops.registry.bounds import require_workable
+from onnx_plaidml.ops.registry.streams import RandomStream
+from onnx_plaidml.tile import Size
+
+REVIEWED_OPSETS = {"": 29, "ai.onnx.preview": 1}
+"""For each domain, the newest opset whose schemas the functions here were checked against."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The flat contents of an input of any numeric type. A whole number may be an expression."""
+
+    values: tuple[Size | float, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Measure:
+    """For an operator whose work depends on its data: a lowering that says how much there is.
+
+    It takes the node's inputs and attributes, and runs in an earlier segment. The operator gets
+    its result as one more input, which is left out for the nodes that `when` rejects.
+    """
+
+    function: Callable[..., Any]
+    when: Callable[[Node], object] = lambda node: True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(Node):
+    """One of the two nodes that stand for a measured one."""
+
+    original: Node
+    measures: bool = False
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One function, serving an operator from version `since` until the next one registered."""
+
+    function: Callable[..., Any]
+    since: int
+    on_host: bool = False
+    sizes: Collection[str] = ()
+    numbers: Collection[str] = ()
+    """The inputs that arrive as Numbers, since they may hold floats or their type matters."""
+    values: Collection[str] = ()
+    shapes: Collection[str] = ()
+    measure: Measure | None = None
+    random: bool = False
+    when: Callable[[Node], object] | None = None
+    """If given, this is an exception: it serves only the nodes for which that is true."""
+    import_extra: Callable[[Node], object] | None = None
+    """Imports the optional package that a node needs, so that `prepare` reports a missing one."""
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def input_parameter(self, position: int) -> str:
+        """The name of the parameter that receives the node's input at `position`."""
+        names = [p.name for p in self.signature.parameters.values() if p.kind != p.KEYWORD_ONLY]
+        return names[min(position, len(names) - 1)]
+
+    def inputs_among(self, node: Node, parameters: Collection[str]) -> list[str]:
+        """The node's inputs that go to the given parameters."""
+        numbered = enumerate(node.inputs) if parameters else ()
+        return [name for n, name in numbered if name and self.input_parameter(n) in parameters]
+
+    def call(
+        self,
+        node: Node,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any],
+        stream: RandomStream | None = None,
+    ) -> list[Any]:
+        """One result for each output of the node."""
+        require_workable(inputs)
+        results = self.function(*inputs, **attributes, **self._extras(node, stream))
+        # A list is one value on the host, a sequence; there several results come as a tuple.
+        several = isinstance(results, tuple if self.on_host else tuple | list)
+        results = list(results) if several else [results]
+        if len(results) < len(node.outputs):
+            raise ModelError(f"it has {len(node.outputs)} outputs but gives {len(results)}")
+        results = results[: len(node.outputs)]
+        require_workable(results)
+        return results
+
+    def check(self, node: Node) -> None:
+        """Refuse a node whose inputs or attributes do not fit the signature."""
+        parameters = self.signature.parameters
+        if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+            known = {name for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY}
+            if unknown := sorted(set(node.attributes) - known):
+                raise UnsupportedError(f"unknown attribute {', '.join(map(repr, unknown))}")
+        schemas.check_attribute_types(node, self.signature)
+        inputs = (*node.inputs, "measured") if self.measure else node.inputs
+        try:
+            bound = self.signature.bind(*inputs, **node.attributes, **self._extras(node))
+        except TypeError as error:
+            raise ModelError(f"{node}: its inputs and attributes do not fit: {error}") from None
+        for name, value in bound.arguments.items():
+            parameter = parameters[name]
+            is_input = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            if is_input and not value and parameter.default is parameter.empty:
+                raise ModelError(f"{node}: the required input {name!r} is left out")
+            if parameter.kind == parameter.VAR_POSITIONAL and not all(value):
+                raise ModelError(f"{node}: one of its inputs is left out")
+        if self.import_extra:
+            self.import_extra(node)
+
+    def _extras(self, node: Node, stream: RandomStream | None = None) -> dict[str, Any]:
+        offered = {"output_count": len(node.outputs), "stream": stream}
+        return {key: value for key, value in offered.items() if key in self.signature.parameters}
+
+
+_REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
+_EXCEPTIONS: dict[tuple[str, str], dict[int, Implementation]] = {}
+
+
+def operator(
+    name: str,
+    since: int,
+    *,
+    domain: str = "",
+    sizes: Collection[str] = (),
+    values: Collection[str] = (),
+    shapes: Collection[str] = (),
+) -> Callable[[F], F]:
+    """Register a lowering to Tile. Inputs arrive as Tensors, apart from the parameters named in:
+
+    sizes: a flat tuple of integers, each of which may be an expression;
+    values: a NumPy array. Other contents mean another compilation, so prefer `sizes`;
+    shapes: a Tensor whose shape and type are used, but not its contents.
+
+    A graph attribute arrives as a Subgraph that lowers its nodes in place, from Tensors to Tensors.
+    """
+    return register(name, since, domain=domain, sizes=sizes, values=values, shapes=shapes)
+
+
+def host_step(
+    name: str,
+    since: int,
+    *,
+    domain: str = "",
+    random: bool = False,
+    when: Callable[[Node], object] | None = None,
+) -> Callable[[F], F]:
+    """Register a function that runs on the host, and must not modify its inputs.
+
+    It takes and gives arrays, lists for sequences and None for an empty optional. A graph
+    attribute arrives as a Subgraph. A `random` one is never folded into a constant.
+
+    With `when`, it stands beside the operator's lowering and takes only the nodes for which
+    `when(node)` is true. That can look at the node's attributes, `fixed_scalars` and `text_inputs`.
+    """
+    return register(name, since, domain=domain, on_host=True, random=random, when=when)
+
+
+def register(name: str, since: int, *, domain: str = "", **traits: Any) -> Callable[[F], F]:
+    """Register a function with any of an Implementation's traits, public or not."""
+
+    def decorate(function: F) -> F:
+        table = _EXCEPTIONS if traits.get("when") else _REGISTRY
+        versions = table.setdefault(("" if domain == "ai.onnx" else domain, name), {})
+        # A notebook cell that is run again defines the same function again.
+        if since in versions and _full_name(versions[since].function) != _full_name(function):
+            taken_by = _full_name(versions[since].function)
+            raise ValueError(f"version {since} of {name} is already registered, by {taken_by}")
+        versions[since] = Implementation(function, since, **traits)
+        return function
+
+    return decorate
+
+
+def _full_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{getattr(function, '__qualname__', function)}"
+
+
+def registered() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
+    """The usual implementations, by domain and operator and then by first version."""
+    return _REGISTRY
+
+
+def exceptions() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
+    """The host steps that take only some of an operator's nodes, arranged like `registered`."""
+    return _EXCEPTIONS
+
+
+def resolve(node: Node) -> Implementation:
+    key = node.domain, node.op_type
+    failures = () if key in _REGISTRY else plugins.load(node.domain)
+    if key not in _REGISTRY:
+        raise UnsupportedError("; ".join(("the operator is not implemented", *failures)))
+    schema = schemas.schema_at(*key, node.opset)
+    if schema and (changed := schema.since_version) > REVIEWED_OPSETS.get(node.domain, changed):
+        raise UnsupportedError(f"its definition changed in opset {changed}, after this release")
+    # Optimisers write operators at opsets that predate them; those take the first version.
+    version = max(node.opset, min(_REGISTRY[key]))
+    exception = serving(_EXCEPTIONS.get(key, {}), version)
+    if exception and exception.when:
+        schemas.check_attribute_types(node, exception.signature)
+        if exception.when(node):
+            return exception
+    usual = serving(_REGISTRY[key], version)
+    assert usual
+    if usual.measure and isinstance(node, Stage) and node.measures:
+        return Implementation(usual.measure.function, usual.since)
+    return usual
+
+
+def stages_of(node: Node) -> list[Node]:
+    """The node itself, or its Stages if its operator has a Measure."""
+    measure = resolve(node).measure
+    if measure is None:
+        return [node]
+    result = f"measure\0{node.outputs}" if measure.when(node) else ""
+    stage = Stage(
+        **{field.name: getattr(node, field.name) for field in dataclasses.fields(Node)},
+        original=node,
+    )
+    first = dataclasses.replace(stage, outputs=(result,), measures=True)
+    second = dataclasses.replace(stage, inputs=(*node.inputs, result))
+    return [first, second] if result else [second]
+
+
+def serving(versions: Mapping[int, Implementation], version: int) -> Implementation | None:
+    """The one of an operator's implementations whose run of versions includes `version`."""
+    since = max((since for since in versions if since <= version), default=None)
+    return None if since is None else versions[since]
+
+
+def check_supported(graph: Graph) -> None:
+    """Raise one error that lists every node that cannot run, in subgraphs too."""
+    refusals = []
+    misfit = None
+    for node in graph.all_nodes():
+        try:
+            resolve(node).check(node)
+        except UnsupportedError as error:
+            refusals.append(f"\n  {node}: {error}")
+        except ModelError as error:
+            misfit = misfit or error
+    if refusals:
+        raise UnsupportedError("the model has nodes that are not supported:" + "".join(refusals))
+    if misfit:
+        raise misfit

@@ -1,0 +1,261 @@
+"""Softmax attention, and the rotary position embedding."""
+
+import functools
+import math
+
+import numpy as np
+
+from onnx_plaidml import dtypes, tile
+from onnx_plaidml.dtypes import BOOL, FLOAT64, INT64, DType
+from onnx_plaidml.ops.common.checks import (
+    as_indices,
+    require,
+    require_broadcast,
+    require_one_of,
+    require_rank,
+    require_shape,
+)
+from onnx_plaidml.ops.common.precision import float_type, require_float, rounded_once, widen
+from onnx_plaidml.ops.common.subgraph import Subgraph
+from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.standard.gathering import positions_within
+from onnx_plaidml.ops.standard.reductions import max_along, sum_along
+from onnx_plaidml.ops.standard.softmax import softmax
+from onnx_plaidml.tile import Index, Operand, Size, Tensor
+
+
+@operator("Attention", since=24)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    key_counts: Tensor | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int | None = None,
+    left_window_size: int = -1,
+    q_num_heads: int | None = None,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    require_one_of("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    require(min(left_window_size, right_window_size) >= -1, "a window size is below -1")
+    require((past_key is None) == (past_value is None), "past_key and past_value go together")
+    require(past_key is None or key_counts is None, "nonpad_kv_seqlen excludes past_key")
+    packed = q.rank == 3
+    q, k, v = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    first_query: Operand = 0
+    if past_key is not None and past_value is not None:
+        k, v = tile.concat([past_key, k], 2), tile.concat([past_value, v], 2)
+        first_query = past_key.shape[2]
+    scores = _scores(q, k, scale)
+    capped = tile.tanh(scores / softcap) * softcap if softcap > 0 else scores
+    masked, visible = _with_mask(capped, mask)
+    keys = tile.iota(k.shape[2])
+    if key_counts is not None:
+        require_shape("nonpad_kv_seqlen", key_counts, q.shape[:1])
+        key_counts = tile.cast(as_indices("nonpad_kv_seqlen", key_counts), INT64)
+        outside = (key_counts < 0) | (key_counts > k.shape[2])
+        key_counts = tile.checked(
+            key_counts, outside, "a count in nonpad_kv_seqlen is out of range"
+        )
+        first_query = tile.along(key_counts, 0, 4) - q.shape[2]
+        visible.append(keys < tile.along(key_counts, 0, 4))
+    queries = tile.along(tile.iota(q.shape[2]), 2, 4) + tile.scalar(first_query, INT64)
+    if left_window_size >= 0:
+        visible.append(queries - keys <= left_window_size)
+    if is_causal or right_window_size >= 0:
+        visible.append(keys - queries <= (0 if is_causal else right_window_size))
+    if visible:
+        masked = tile.where(functools.reduce(Tensor.__and__, visible), masked, -math.inf)
+    weights, share = _softmax_factors(widen(tile.cast(masked, _precision(softmax_precision, q))))
+    y = tile.cast(_mixed(weights, v) * share, q.dtype)
+    shown = (scores, capped, masked, weights * share)[qk_matmul_output_mode]
+    return _packed(y) if packed else y, k, v, tile.cast(shown, q.dtype)
+
+
+@operator("Attention", since=23)
+def attention_with_broadcast_mask(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int | None = None,
+    q_num_heads: int | None = None,
+    qk_matmul_output_mode: int = 0,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Here a mask with one column holds for all keys. Later versions pad it."""
+    if mask is not None and mask.shape[-1:] == (1,):
+        keys = tile.total(x.shape[-2] for x in (k, past_key) if x is not None and x.rank > 1)
+        mask = tile.broadcast_to(mask, (*mask.shape[:-1], keys))
+    return attention(
+        *(q, k, v, mask, past_key, past_value),
+        is_causal=is_causal,
+        kv_num_heads=kv_num_heads,
+        q_num_heads=q_num_heads,
+        qk_matmul_output_mode=qk_matmul_output_mode,
+        scale=scale,
+        softcap=softcap,
+        softmax_precision=softmax_precision,
+    )
+
+
+@operator("FlexAttention", since=1, domain="ai.onnx.preview")
+def flex_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    prob_mod: Subgraph | None = None,
+    scale: float | None = None,
+    score_mod: Subgraph | None = None,
+    softmax_precision: int | None = None,
+) -> Tensor:
+    scores = tile.cast(_scores(q, k, scale), _precision(softmax_precision, q))
+    weights = _modified("prob_mod", prob_mod, softmax(_modified("score_mod", score_mod, scores)))
+    return tile.cast(_mixed(widen(weights), v), q.dtype)
+
+
+@operator("RotaryEmbedding", since=23)
+@rounded_once
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int | None = None,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    heads = _by_head(x, num_heads if x.rank == 3 else None)
+    *rows, width = heads.shape
+    turned = rotary_embedding_dim or width
+    require(0 <= turned <= width and not turned % 2, "the rotated size is odd or out of range")
+    half = turned // 2
+    require_shape("sin_cache", sin, cos.shape)
+    require_rank("cos_cache", cos, 3 if positions is None else 2)
+    require_shape("cos_cache", cos, (*cos.shape[:-1], half))
+    if positions is not None:
+        require_rank("position_ids", positions, 2)
+        positions = positions_within(positions, cos.shape[0])
+        cos, sin = tile.take(cos, positions, 0), tile.take(sin, positions, 0)
+    cos, sin = (
+        tile.broadcast_to(tile.reshape(c, (c.shape[0], 1, *c.shape[1:])), (*rows, half))
+        for c in (cos, sin)
+    )
+    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
+    a, b = (tile.narrow(heads, 3, start, half, step) for start in starts)
+    parts = [cos * a - sin * b, sin * a + cos * b]
+    if interleaved:
+        pairs = tile.concat([tile.reshape(part, (*rows, half, 1)) for part in parts], 4)
+        parts = [tile.reshape(pairs, (*rows, turned))]
+    y = tile.concat([*parts, tile.narrow(heads, 3, turned, width - turned)], 3)
+    return _packed(y) if x.rank == 3 else y
+
+
+def split_heads(x: Tensor, heads: Size) -> Tensor:
+    """[batch, token, head * width] as [batch, token, head, width]."""
+    fits = x.rank == 3 and heads >= 1 and not x.shape[2] % heads
+    require(fits, f"shape {tile.describe(x.shape)} does not hold {heads} heads")
+    return tile.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads))
+
+
+def default_scale(width: Size, dtype: DType) -> Tensor:
+    return tile.cast(1 / tile.sqrt(tile.scalar(width, FLOAT64)), dtype)
+
+
+def _by_head(x: Tensor, heads: int | None) -> Tensor:
+    """As [batch, head, token, width]."""
+    if x.rank == 4:
+        fits = heads is None or tile.same(x.shape[1], heads)
+        require(fits, f"shape {tile.describe(x.shape)} does not hold {heads} heads")
+        return x
+    require(heads is not None, f"an input of rank {x.rank} needs its number of heads")
+    return tile.move_axis(split_heads(x, heads or 0), 2, 1)
+
+
+def _packed(x: Tensor) -> Tensor:
+    batch, heads, tokens, width = x.shape
+    return tile.reshape(tile.move_axis(x, 1, 2), (batch, tokens, heads * width))
+
+
+def _head_indexes(x: Tensor, shared: Tensor) -> tuple[Index, Index, Index, Index]:
+    """Batch, shared head, head of `x` among those that share it, and query."""
+    fits = shared.shape[1] >= 1 and not x.shape[1] % shared.shape[1]
+    require(fits, "the query heads are no multiple of the key and value heads")
+    h, g = Index("h", shared.shape[1]), Index("g", x.shape[1] // shared.shape[1])
+    return Index("n", x.shape[0]), h, g, Index("i", x.shape[2])
+
+
+def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+    require_float(q)
+    require_rank("Q", q, 4)
+    require_rank("K", k, 4)
+    require_shape("K", k, (q.shape[0], *k.shape[1:3], q.shape[3]))
+    q, k = widen(q), widen(k)
+    # Scaling before the product keeps it in range, and touches fewer cells.
+    q = q * (default_scale(q.shape[3], q.dtype) if scale is None else scale)
+    (n, h, g, i), j, c = _head_indexes(q, k), Index("j", k.shape[2]), Index("c", k.shape[3])
+    scores = tile.sum_over((n, h, g, i, j), q[n, h * g.extent + g, i, c] * k[n, h, j, c])
+    return tile.reshape(scores, (*q.shape[:3], j.extent))
+
+
+def _mixed(weights: Tensor, v: Tensor) -> Tensor:
+    require_rank("V", v, 4)
+    require_shape("V", v, (weights.shape[0], v.shape[1], weights.shape[3], v.shape[3]))
+    v = tile.cast(v, weights.dtype)
+    (n, h, g, i), j, c = _head_indexes(weights, v), Index("j", v.shape[2]), Index("c", v.shape[3])
+    y = tile.sum_over((n, h, g, i, c), weights[n, h * g.extent + g, i, j] * v[n, h, j, c])
+    return tile.reshape(y, (*weights.shape[:3], c.extent))
+
+
+def _with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+    """The scores plus a mask of numbers, and the condition for a key to be visible."""
+    if mask is None:
+        return scores, []
+    mask = mask if mask.dtype == BOOL else tile.cast(mask, scores.dtype)
+    if mask.rank and mask.shape[-1] < scores.shape[3]:
+        cell = tile.indexes("i", (*mask.shape[:-1], scores.shape[3]))
+        mask = tile.view(cell, mask[cell], fill=dtypes.lowest(mask.dtype))
+    require_broadcast("attn_mask", mask, scores.shape)
+    if mask.dtype == BOOL:
+        return scores, [mask]
+    # A hidden key must stay hidden even if its score is infinite or NaN.
+    return scores + mask, [~tile.equal(mask, -math.inf)]
+
+
+def _softmax_factors(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """A factor per key and one per query, whose product is the softmax, or 0 if no key is seen."""
+    top = tile.maximum(max_along(scores, [3]), float(np.finfo(scores.dtype).min))
+    weights = tile.exp(scores - top)
+    # The top score alone adds 1 to the sum, unless it is -inf.
+    return weights, 1 / tile.maximum(sum_along(weights, [3]), 1)
+
+
+def _precision(softmax_precision: int | None, q: Tensor) -> DType:
+    if not softmax_precision:
+        return dtypes.widened(q.dtype)
+    return float_type("softmax_precision", softmax_precision)
+
+
+def _modified(name: str, graph: Subgraph | None, x: Tensor) -> Tensor:
+    if graph is None:
+        return x
+    graph.require_arity(1, 1)
+    result = graph(x)[0]
+    require_shape(f"the result of {name}", result, x.shape)
+    return tile.cast(result, x.dtype)

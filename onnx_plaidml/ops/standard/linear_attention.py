@@ -1,0 +1,173 @@
+"""LinearAttention and CausalConvWithState: layers that hand a state from one call to the next."""
+
+from collections.abc import Callable
+
+from onnx_plaidml import tile
+from onnx_plaidml.ops.common.checks import require, require_one_of, require_rank, require_shape
+from onnx_plaidml.ops.common.precision import require_float, widen
+from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.standard.activations import swish
+from onnx_plaidml.ops.standard.attention import default_scale, split_heads
+from onnx_plaidml.ops.standard.convolution import with_bias
+from onnx_plaidml.tile import Index, Size, Tensor
+
+_RULES = ("linear", "gated", "delta", "gated_delta")
+_CHUNK = 64
+"""A scan keeps every state, so a longer sequence is a scan of scans of this length."""
+
+
+@operator("LinearAttention", since=27)
+def linear_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    past_state: Tensor | None = None,
+    decay: Tensor | None = None,
+    beta: Tensor | None = None,
+    *,
+    chunk_size: int = 64,
+    kv_num_heads: int,
+    q_num_heads: int,
+    scale: float = 0.0,
+    update_rule: str = "gated_delta",
+    v_num_heads: int = 0,
+    output_count: int,
+) -> list[Tensor]:
+    require_one_of("update_rule", update_rule, _RULES)
+    require(
+        (decay is not None) == ("gated" in update_rule), "only gated rules have, and need, decay"
+    )
+    require((beta is not None) == ("delta" in update_rule), "only delta rules have, and need, beta")
+    require_float(query)
+    heads = v_num_heads or kv_num_heads
+    q, k = split_heads(widen(query), q_num_heads), split_heads(widen(key), kv_num_heads)
+    v = split_heads(widen(value), heads)
+    fits = q_num_heads == kv_num_heads if v_num_heads else q_num_heads % kv_num_heads == 0
+    require(fits and heads % kv_num_heads == 0, "the numbers of heads do not fit together")
+    batch, length, _, width = q.shape
+    require_shape("key", key, (batch, length, kv_num_heads * width))
+    require_shape("value", value, (batch, length, value.shape[2]))
+    q = q * (scale or default_scale(width, q.dtype))
+    q, k = _repeat_heads(q, heads // kv_num_heads), _repeat_heads(k, heads // kv_num_heads)
+    shape = batch, heads, width, v.shape[3]
+    past_state = tile.zeros(shape, query.dtype) if past_state is None else past_state
+    require_shape("past_state", past_state, shape)
+
+    # Per token, everything is shaped to broadcast with a state.
+    tokens = {
+        "k": tile.reshape(k, (*k.shape, 1)),
+        "v": tile.reshape(v, (batch, length, heads, 1, v.shape[3])),
+    }
+    if decay is not None:
+        tokens["decay"] = tile.exp(_per_token("decay", decay, q, (heads, 1), (heads, width)))
+    if beta is not None:
+        tokens["beta"] = _per_token("beta", beta, q, (heads, 1), (1, 1))
+    initial = tile.cast(past_state, q.dtype)
+    queries = tile.reshape(q, (batch, length, heads, q.shape[2] // heads, width))
+
+    def advance(step: Tensor, state: Tensor) -> Tensor:
+        return _updated(state, **{name: tile.take(x, step, 1) for name, x in tokens.items()})
+
+    if output_count < 3 and length > _CHUNK:
+        y, last = _in_chunks(advance, initial, queries)
+        states = []
+    else:
+        history = tile.scan(length, initial, advance)
+        y, last = _read_out(queries, history), _last(history)
+        states = [tile.move_axis(tile.narrow(history, 0, 1, length), 0, 1)]
+    y = tile.cast(tile.reshape(y, (batch, length, q.shape[2] * v.shape[3])), query.dtype)
+    return [y, *(tile.cast(state, past_state.dtype) for state in (last, *states))]
+
+
+@operator("CausalConvWithState", since=27)
+def causal_conv_with_state(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    past_state: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    require_one_of("activation", activation, ("none", "silu", "swish"))
+    require_rank("input", x, 3)
+    require_rank("weight", w, 3)
+    batch, channels, length = x.shape
+    require_shape("weight", w, (channels, 1, w.shape[2]))
+    require(dilation >= 1 and w.shape[2] >= 1, "dilation and the kernel size must be at least 1")
+    kept = (w.shape[2] - 1) * dilation
+    past_state = tile.zeros((batch, channels, kept), x.dtype) if past_state is None else past_state
+    require_shape("past_state", past_state, (batch, channels, kept))
+    samples = tile.concat([past_state, x], 2)
+    (n, c, t), r = tile.indexes("i", x.shape), Index("r", w.shape[2])
+    y = tile.sum_over((n, c, t), widen(samples)[n, c, t + r * dilation] * widen(w)[c, 0, r])
+    y = with_bias(y, None if bias is None else widen(bias))
+    y = y if activation == "none" else swish(y)
+    return tile.cast(y, x.dtype), tile.narrow(samples, 2, length, kept)
+
+
+def _updated(
+    state: Tensor, k: Tensor, v: Tensor, decay: Tensor | None = None, beta: Tensor | None = None
+) -> Tensor:
+    if decay is not None:
+        state = state * decay
+    if beta is not None:
+        n, h, i, j = tile.indexes("s", state.shape)
+        recalled = tile.sum_over((n, h, Index("one", 1), j), k[n, h, i, 0] * state[n, h, i, j])
+        v = beta * (v - recalled)
+    return state + k * v
+
+
+def _read_out(queries: Tensor, history: Tensor) -> Tensor:
+    """[batch, token, head, query of that head, value], from the state after each token."""
+    (n, t, h, g, i), j = tile.indexes("q", queries.shape), Index("j", history.shape[4])
+    return tile.sum_over((n, t, h, g, j), queries[n, t, h, g, i] * history[t + 1, n, h, i, j])
+
+
+def _in_chunks(
+    advance: Callable[[Tensor, Tensor], Tensor], initial: Tensor, queries: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The outputs and the last state, keeping only one state for each chunk."""
+    batch, length, heads, group, width = queries.shape
+    chunks, values = tile.ceil_divide(length, _CHUNK), initial.shape[3]
+    outputs_shape = batch, heads, _CHUNK * group, values
+
+    # A chunk's outputs leave the scan as extra rows of its state.
+    def advance_chunk(chunk: Tensor, carried: Tensor) -> Tensor:
+        start = chunk * _CHUNK
+        history = tile.scan(
+            _CHUNK,
+            tile.narrow(carried, 2, 0, width),
+            lambda step, state: tile.where(
+                start + step < length, advance(start + step, state), state
+            ),
+        )
+        y = _read_out(tile.take(queries, start + tile.iota(_CHUNK), 1), history)
+        return tile.concat(
+            [_last(history), tile.reshape(tile.move_axis(y, 1, 2), outputs_shape)], 2
+        )
+
+    carried = tile.concat([initial, tile.zeros(outputs_shape, initial.dtype)], 2)
+    history = tile.scan(chunks, carried, advance_chunk)
+    n, c, t, h, g, j = cell = tile.indexes("y", (batch, chunks, _CHUNK, heads, group, values))
+    y = tile.view(cell, history[c + 1, n, h, width + t * group + g, j])
+    y = tile.narrow(tile.reshape(y, (batch, chunks * _CHUNK, heads, group, values)), 1, 0, length)
+    return y, tile.narrow(_last(history), 2, 0, width)
+
+
+def _last(history: Tensor) -> Tensor:
+    return tile.reshape(tile.narrow(history, 0, history.shape[0] - 1, 1), history.shape[1:])
+
+
+def _repeat_heads(x: Tensor, times: int) -> Tensor:
+    n, t, h, i = tile.indexes("i", x.shape)
+    repeated = tile.view((n, t, h, Index("again", times), i), x[n, t, h, i])
+    return tile.reshape(repeated, (*x.shape[:2], h.extent * times, i.extent))
+
+
+def _per_token(name: str, x: Tensor, q: Tensor, *choices: tuple[Size, Size]) -> Tensor:
+    """`x`, with its last axis split into one of the choices of heads and rows."""
+    require_rank(name, x, 3)
+    split = next((c for c in choices if tile.same(x.shape[2], c[0] * c[1])), choices[0])
+    require_shape(name, x, (*q.shape[:2], split[0] * split[1]))
+    return tile.reshape(widen(x), (*x.shape[:2], *split, 1))

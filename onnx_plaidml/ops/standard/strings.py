@@ -1,0 +1,83 @@
+"""Operators on text. A tensor of strings is an array of `str` objects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_plaidml.dtypes import STRING, UINT8, Array
+from onnx_plaidml.errors import ModelError
+from onnx_plaidml.limits import require_room
+from onnx_plaidml.ops.common.checks import require, require_one_of
+from onnx_plaidml.ops.registry import host_step
+from onnx_plaidml.tile import broadcast_shape
+
+# The languages in which i and I are not each other's case.
+_TURKIC = ("tr", "az")
+_TURKIC_CAPITALS = "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}I"
+_TURKIC_SMALLS = "i\N{LATIN SMALL LETTER DOTLESS I}"
+
+
+@host_step("StringConcat", since=20)
+def string_concat(x: Array, y: Array) -> Array:
+    shape = list(map(int, broadcast_shape(x.shape, y.shape)))
+    require_room(shape, STRING)
+    # A few dozen nodes that each join a text to itself would fill any memory.
+    letters = sum(len(text) for part in (x, y) for text in np.broadcast_to(part, shape).flat)
+    require_room([letters], UINT8)
+    return np.asarray(x + y, STRING)
+
+
+@host_step("StringSplit", since=20)
+def string_split(
+    x: Array, *, delimiter: str | None = None, maxsplit: int | None = None
+) -> tuple[Array, Array]:
+    limit = -1 if maxsplit is None else maxsplit
+    rows = [(t if delimiter else t.strip()).split(delimiter or None, limit) for t in x.flat]
+    width = max(map(len, rows), default=0)
+    require_room((*x.shape, width), STRING)
+    parts = np.array([row + [""] * (width - len(row)) for row in rows], STRING)
+    counts = np.array([len(row) for row in rows], np.int64)
+    return parts.reshape(*x.shape, width), counts.reshape(x.shape)
+
+
+@host_step("StringNormalizer", since=10)
+def string_normalizer(
+    x: Array,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str | None = None,
+    stopwords: Sequence[str] = (),
+) -> Array:
+    require(x.ndim and x.shape[:-1] in ((), (1,)), f"X is {list(x.shape)}; expected [C] or [1, C]")
+    turkic = (locale or "").replace("-", "_").partition("_")[0] in _TURKIC
+    capitals, smalls = (_TURKIC_CAPITALS, _TURKIC_SMALLS) if turkic else ("", "")
+    to_small, to_capital = str.maketrans(capitals, smalls), str.maketrans(smalls, capitals)
+    actions = {
+        "NONE": lambda text: text,
+        "LOWER": lambda text: text.translate(to_small).lower(),
+        "UPPER": lambda text: text.translate(to_capital).upper(),
+    }
+    require_one_of("case_change_action", case_change_action, actions)
+    comparable = actions["NONE" if is_case_sensitive else "LOWER"]
+    dropped = set(map(comparable, stopwords))
+    kept = [actions[case_change_action](t) for t in x.flat if comparable(t) not in dropped]
+    return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
+
+
+@host_step("RegexFullMatch", since=20)
+def regex_full_match(x: Array, *, pattern: str = "") -> Array:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        expression = re2.compile(_utf8(pattern), options)
+    except re2.error as error:
+        raise ModelError(f"the pattern {pattern!r} is not valid RE2: {error}") from None
+    matches = [expression.fullmatch(_utf8(text)) is not None for text in x.flat]
+    return np.array(matches, bool).reshape(x.shape)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
