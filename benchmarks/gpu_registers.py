@@ -18,9 +18,9 @@ import subjects
 
 from onnx_plaidml import graph
 from onnx_plaidml.backend import PlaidMLBackendRep
+from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.engines.opencl.compiler import generate
-from onnx_plaidml.engines.opencl.target import gpu_target
 from onnx_plaidml.plan import Runtime
 
 # libclc 15 lacks conversions from and to half, which would be left as calls.

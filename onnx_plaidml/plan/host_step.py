@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,13 +11,17 @@ from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.registry.schemas import check_input_kinds
 from onnx_plaidml.plan.blame import blaming
 
-if TYPE_CHECKING:
-    from onnx_plaidml.plan.plan import Plan
+
+class Subplan(Protocol):
+    def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]: ...
 
 
 class HostStep:
     def __init__(
-        self, node: Node, constants: Mapping[str, Any], planners: Mapping[str, Callable[[], "Plan"]]
+        self,
+        node: Node,
+        constants: Mapping[str, Any],
+        planners: Mapping[str, Callable[[], Subplan]],
     ) -> None:
         """A subgraph is planned when it first runs: a branch not taken need not make sense."""
         self.node = node

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from onnx_plaidml import backend
+from onnx_plaidml.compiler.schedules.cpu import serial
+from onnx_plaidml.compiler.target import cpu_target
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.opencl import engine as opencl_engine
 from onnx_plaidml.engines.opencl.compiler import launches_in
-from onnx_plaidml.engines.opencl.schedules import serial
-from onnx_plaidml.engines.opencl.target import cpu_target
 from tests.support import assert_close, oracle, parse, random
 
 

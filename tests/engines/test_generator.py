@@ -9,10 +9,11 @@ import pytest
 from onnx import TensorProto, ValueInfoProto, helper
 
 from onnx_plaidml import backend, tile
+from onnx_plaidml.compiler.ir import values
+from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.engines.opencl import compiler, values
-from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
+from onnx_plaidml.engines.opencl import compiler
 from onnx_plaidml.tile import Aggregate, Index, Program
 from tests.engines.gpu.checks import check_model, engine_for, scheduled_for
 from tests.support import assert_close, parse, random

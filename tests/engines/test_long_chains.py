@@ -7,11 +7,11 @@ import pytest
 
 from benchmarks.long_chains import KINDS, case, run
 from onnx_plaidml import backend, tile
+from onnx_plaidml.compiler.lower.elementary import FORMS
+from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.engines.opencl.compiler import generate
-from onnx_plaidml.engines.opencl.elementary import FORMS
-from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
 
 
 def calls_to_prepare(kind, count, target):

@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from onnx_plaidml import backend, cli
-from onnx_plaidml.engines.opencl.choices import Chooser
-from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
+from onnx_plaidml.compiler.choices import Chooser
+from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.engines.opencl.tuning.store import VERSION, Record, Store
 from onnx_plaidml.engines.opencl.tuning.timing import speedup
 from onnx_plaidml.errors import InputError

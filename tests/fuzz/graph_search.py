@@ -18,8 +18,8 @@ import numpy as np
 import onnx
 
 from onnx_plaidml import backend
+from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.engines import choice
-from onnx_plaidml.engines.opencl.target import cpu_target, gpu_target
 from tests.engines.gpu import checks
 from tests.engines.gpu.problems import random_target
 from tests.fuzz.graph_builder import distance, model_of

@@ -7,10 +7,11 @@ import threading
 import numpy as np
 import pytest
 
+from onnx_plaidml.compiler.ir import values
+from onnx_plaidml.compiler.lower import elementary
+from onnx_plaidml.compiler.schedules.common import spreading, winograd_transforms
+from onnx_plaidml.compiler.schedules.gpu import teams
 from onnx_plaidml.engines.numpy import functions
-from onnx_plaidml.engines.opencl import elementary, values
-from onnx_plaidml.engines.opencl.schedules import spreading, winograd_transforms
-from onnx_plaidml.engines.opencl.schedules.gpu import teams
 from onnx_plaidml.tile import Function
 from tests.fuzz.graph_generator import FIRST_NETWORK, random_graph
 from tests.fuzz.graph_search import BATCH, Findings, Search, examine

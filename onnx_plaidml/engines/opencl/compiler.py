@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnx_plaidml.engines.opencl.formulas import Place, stages_for
-from onnx_plaidml.engines.opencl.kernel import Kernel
-from onnx_plaidml.engines.opencl.narrowing import narrow_operands
+from onnx_plaidml.compiler.ir.kernel import Kernel
+from onnx_plaidml.compiler.ir.stages import Repeat, Step
+from onnx_plaidml.compiler.ir.values import Buffer
+from onnx_plaidml.compiler.lower.elementary import inline_functions
+from onnx_plaidml.compiler.lower.formulas import Place, stages_for
+from onnx_plaidml.compiler.lower.narrowing import narrow_operands
+from onnx_plaidml.compiler.schedules import problems_in, schedule
+from onnx_plaidml.compiler.schedules.common.problems import Problem
+from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.engines.opencl.printer import print_kernel
-from onnx_plaidml.engines.opencl.schedules import problems_in, schedule
-from onnx_plaidml.engines.opencl.schedules.problems import Problem
 from onnx_plaidml.engines.opencl.spelling import Speller
-from onnx_plaidml.engines.opencl.stages import Repeat, Step
-from onnx_plaidml.engines.opencl.target import Target
-from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile import Program, Shape, Size
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import bounds
@@ -108,7 +109,7 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     inputs, outputs = ([place.buffer for place in places] for places in (sources, results))
     if target.stores_half:
         stages = narrow_operands(stages, {*inputs, *outputs})
-    return stages, inputs, outputs
+    return inline_functions(stages) if target.is_cpu else stages, inputs, outputs
 
 
 class _SourceWriter:

@@ -9,13 +9,13 @@ import warnings
 import pyopencl as cl
 
 from onnx_plaidml import dtypes
+from onnx_plaidml.compiler.target import Target, cpu_target, gpu_target, modest
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.engines.opencl.compiler import generate, problems_of
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.executable import OpenCLExecutable
 from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
-from onnx_plaidml.engines.opencl.target import Target, cpu_target, gpu_target, modest
 from onnx_plaidml.engines.opencl.tuning import search
 from onnx_plaidml.engines.opencl.tuning.store import Store
 from onnx_plaidml.engines.protocol import Device, Progress, Settings, Tuned

@@ -10,6 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
+from onnx_plaidml.compiler.ir.stages import Repeat
+from onnx_plaidml.compiler.ir.values import Buffer
+from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.engines.opencl.compiler import Launch, Module, launches_in
@@ -18,10 +21,7 @@ from onnx_plaidml.engines.opencl.memory import Footprint
 from onnx_plaidml.engines.opencl.ports import Allocation, Inlet, Outlet
 from onnx_plaidml.engines.opencl.process import signals_kept
 from onnx_plaidml.engines.opencl.programs import Built, parts_of
-from onnx_plaidml.engines.opencl.stages import Repeat
 from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
-from onnx_plaidml.engines.opencl.target import Target
-from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.engines.protocol import Progress
 from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.tile import Size

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.engines.opencl.compiler import Module, launches_in
-from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.errors import LimitError
 from onnx_plaidml.tile import Size
 from onnx_plaidml.tile.sizes import estimate

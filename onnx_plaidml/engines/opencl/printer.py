@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_plaidml.engines.opencl import kernel as k
-from onnx_plaidml.engines.opencl import values as v
+from onnx_plaidml.compiler.ir import kernel as k
+from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.engines.opencl.spelling import Speller, number, spread, stored_type, value_type
-from onnx_plaidml.engines.opencl.values import Buffer, Value
 from onnx_plaidml.tile import Index, Size, algebra, integers
 from onnx_plaidml.tile.integers import Atom
 from onnx_plaidml.tile.sizes import unravel

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_plaidml import dtypes
+from onnx_plaidml.compiler.ir.values import HALF, Call, Literal
 from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
-from onnx_plaidml.engines.opencl.values import HALF, Call, Literal
 from onnx_plaidml.tile import Function as F
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}

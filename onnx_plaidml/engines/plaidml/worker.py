@@ -154,7 +154,6 @@ def main() -> None:
     # On Windows, loading a library hangs while another thread waits on standard input itself.
     source = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    import numpy  # noqa: F401  (here, so that two threads never import it at once)
 
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(source, requests), daemon=True).start()

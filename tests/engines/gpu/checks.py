@@ -10,10 +10,11 @@ from unittest import mock
 import numpy as np
 
 from onnx_plaidml import backend
+from onnx_plaidml.compiler import schedules
+from onnx_plaidml.compiler.choices import Chooser
+from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
-from onnx_plaidml.engines.opencl import compiler, engine, schedules
-from onnx_plaidml.engines.opencl.choices import Chooser
-from onnx_plaidml.engines.opencl.target import gpu_target
+from onnx_plaidml.engines.opencl import compiler, engine
 from tests.engines.gpu.problems import random_target
 from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case
 from tests.support import assert_close

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from onnx_plaidml.engines.opencl.target import gpu_target
+from onnx_plaidml.compiler.target import gpu_target
 from tests.support import ints, node_model, parse, random
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from onnx_plaidml import backend, dtypes, tile, zoo
+from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.opencl.compiler import generate
-from onnx_plaidml.engines.opencl.target import gpu_target
 from onnx_plaidml.errors import FallbackWarning
 from tests.engines.gpu import checks, problems
 from tests.support import assert_close, node_model, oracle, parse, random

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from onnx_plaidml import backend
+from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
-from onnx_plaidml.engines.opencl.target import gpu_target
 from onnx_plaidml.errors import InputError
 from tests.engines.gpu import checks
 from tests.support import node_model, parse, random

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_plaidml.engines.opencl.target import gpu_target, modest
+from onnx_plaidml.compiler.target import gpu_target, modest
 from tests.conformance import test_backend as conformance
 from tests.engines.gpu import checks, problems
 from tests.engines.gpu.problems import PROBLEMS

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from onnx_plaidml.engines.opencl.choices import Choices, Chooser
+from onnx_plaidml.compiler.choices import Choices, Chooser
+from onnx_plaidml.compiler.schedules import kernels_for
+from onnx_plaidml.compiler.schedules.common import cells
+from onnx_plaidml.compiler.schedules.common.problems import Problem
+from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.engines.opencl.compiler import Launch, launches_in, print_kernels
-from onnx_plaidml.engines.opencl.schedules import cells, kernels_for
-from onnx_plaidml.engines.opencl.schedules.problems import Problem
-from onnx_plaidml.engines.opencl.target import Target
 from onnx_plaidml.engines.opencl.tuning.store import Record, Store, digest
 from onnx_plaidml.engines.opencl.tuning.timing import speedup
 from onnx_plaidml.engines.opencl.tuning.trial import Bench, Trial

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_plaidml import cache
-from onnx_plaidml.engines.opencl.choices import Choices
+from onnx_plaidml.compiler.choices import Choices
 
 VERSION = 1
 """Raise this, and migrate older files, when the format or a parameter's meaning changes."""

@@ -9,13 +9,13 @@ import numpy as np
 import pyopencl as cl
 
 from onnx_plaidml import dtypes
+from onnx_plaidml.compiler.ir.values import Buffer
+from onnx_plaidml.compiler.schedules.common.problems import Problem
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.opencl.compiler import Launch
 from onnx_plaidml.engines.opencl.process import signals_kept
 from onnx_plaidml.engines.opencl.programs import Built
-from onnx_plaidml.engines.opencl.schedules.problems import Problem
 from onnx_plaidml.engines.opencl.storage import as_bytes, driver_errors
-from onnx_plaidml.engines.opencl.values import Buffer
 from onnx_plaidml.tile.sizes import present
 
 _SECONDS_PER_SAMPLE = 0.002

@@ -1,0 +1,1 @@
+"""From Tile programs to kernels. This needs no device."""

@@ -1,0 +1,1 @@
+"""The forms that the compiler works on: values, stages, kernels and modules."""

@@ -1,0 +1,1 @@
+"""From Tile to stages: rewrites, fusion and formulas."""

@@ -1,0 +1,316 @@
+"""Turn a Tile program into stages, folding whatever is not stored into its reader's formula."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml import dtypes
+from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
+from onnx_plaidml.compiler.ir.values import Buffer, Value
+from onnx_plaidml.compiler.lower.fusion import fuse
+from onnx_plaidml.compiler.lower.paired_integers import PairedProduct, pair_integers
+from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
+from onnx_plaidml.compiler.lower.wide_floats import widen_floats
+from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, total
+from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.algebra import recombined
+from onnx_plaidml.tile.functions import DISCONTINUOUS
+from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
+from onnx_plaidml.tile.layout import choose_layouts
+from onnx_plaidml.tile.program import label
+from onnx_plaidml.tile.sizes import indexes, ravel, reshape_groups, strides_of, unravel
+
+_MAX_PIECES_WITH_OWN_KERNELS = 64
+"""More pieces of a Concat get their offsets as arguments, so that they can share a kernel."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a stored tensor's cells are."""
+
+    buffer: Buffer
+    offset: Size
+    strides: Shape
+
+    @staticmethod
+    def new(tensor: t.Tensor, is_output: bool = False) -> Place:
+        contents = None
+        if isinstance(tensor, t.Constant) and not is_output:
+            contents = functools.partial(np.ascontiguousarray, tensor.array)
+        return Place(Buffer(tensor.dtype, tensor.size, contents), 0, strides_of(tensor.shape))
+
+    def address(self, cell: Sequence[Size]) -> Size:
+        return self.offset + total(p * stride for p, stride in zip(cell, self.strides, strict=True))
+
+    def shifted(self, axis: int, distance: Size) -> Place:
+        return Place(self.buffer, self.offset + distance * self.strides[axis], self.strides)
+
+    def row(self, position: Size) -> Place:
+        return Place(self.buffer, self.offset + position * self.strides[0], self.strides[1:])
+
+
+def stages_for(
+    program: Program,
+    inputs: Sequence[Place | Value],
+    outputs: Sequence[Place],
+    is_cpu: bool,
+    depth: int = 0,
+) -> list[Step]:
+    """Stages that read the inputs from, and write the outputs to, the given places."""
+    program = choose_layouts(widen_floats(program) if is_cpu else program)
+    program, padded = pad_thin_inputs(pair_integers(program) if is_cpu else program)
+    return _Stager(program, padded, inputs, is_cpu, depth).stages(outputs)
+
+
+class _Stager:
+    def __init__(
+        self,
+        program: Program,
+        also_stored: set[t.Tensor],
+        inputs: Sequence[Place | Value],
+        is_cpu: bool,
+        depth: int,
+    ) -> None:
+        self._program, self._is_cpu, self._depth = program, is_cpu, depth
+        self._fusion = fuse(program, also_stored)
+        self._places: dict[t.Tensor, Place | Value] = dict(zip(program.inputs, inputs, strict=True))
+        self._formulas: dict[tuple[t.Tensor, Shape], Value] = {}
+        self._results: dict[t.Tensor, Value] = {}
+        self._origins: dict[Any, None] = {}
+        self._root: t.Tensor | None = None
+
+    def stages(self, outputs: Sequence[Place]) -> list[Step]:
+        stored = [tensor for tensor in self._program.tensors if tensor in self._fusion.stored]
+        wanted = zip(self._program.outputs, outputs, strict=True)
+        copies = [(tensor, place) for tensor, place in wanted if not self._claim(tensor, place)]
+        pieces: dict[t.Tensor, list[tuple[t.Tensor, Place]]] = {}
+        for tensor in reversed(stored):
+            self._claim(tensor, self._new_place(tensor))
+            if isinstance(tensor, t.Concat):  # the pieces are computed straight into the whole
+                placed = zip(tensor.pieces, _piece_places(tensor, self._place(tensor)), strict=True)
+                pieces[tensor] = [piece for piece in placed if not self._claim(*piece)]
+        steps: list[Step] = []
+        for tensor in stored:
+            self._begin(tensor)
+            if isinstance(tensor, t.Concat):
+                steps += [self._copy(*piece) for piece in pieces[tensor]]
+            else:
+                steps += self._compute(tensor, self._place(tensor))
+        self._begin(None)
+        return steps + [self._copy(*copy) for copy in copies]
+
+    def _new_place(self, tensor: t.Tensor) -> Place:
+        """A 16-bit result keeps its float32 digits if only formulas and sums read it."""
+        users = self._program.users[tensor]
+        if isinstance(tensor, t.Elementwise | t.Contraction) and all(map(_takes_digits, users)):
+            return Place(
+                Buffer(dtypes.widened(tensor.dtype), tensor.size), 0, strides_of(tensor.shape)
+            )
+        return Place.new(tensor)
+
+    def _claim(self, tensor: t.Tensor, place: Place) -> bool:
+        """Have a tensor computed into `place`, unless it is elsewhere already."""
+        return tensor in self._fusion.stored and self._places.setdefault(tensor, place) is place
+
+    def _place(self, tensor: t.Tensor) -> Place:
+        if tensor not in self._places:
+            self._places[tensor] = Place.new(tensor)
+        place = self._places[tensor]
+        assert isinstance(place, Place)
+        return place
+
+    def _begin(self, root: t.Tensor | None) -> None:
+        self._root, self._formulas = root, {}
+        self._origins = {root.origin: None} if root is not None else {}
+
+    def _stage(self, axes: Sequence[Index], place: Place, cell: Shape, value: Value) -> Stage:
+        origins = tuple(origin for origin in reversed(self._origins) if origin is not None)
+        real = tuple(axis for axis in axes if axis.extent != 1)
+        return Stage(origins, real, place.buffer, place.address(cell), value).at({})
+
+    def _copy(self, tensor: t.Tensor, place: Place) -> Stage:
+        axes = indexes("i", tensor.shape)
+        return self._stage(axes, place, _cell(axes), self._at(tensor, _cell(axes)))
+
+    def _compute(self, tensor: t.Tensor, place: Place) -> list[Step]:
+        if tensor in self._fusion.contraction_in:
+            return [self._contraction(tensor, self._fusion.contraction_in[tensor], place)]
+        match tensor:
+            case t.Scatter():
+                return [self._copy(tensor.base, place), self._scatter(tensor, place)]
+            case t.Cumulate():
+                source = self._copy(tensor.source, place)
+                along = indexes("i", tensor.shape)[tensor.axis]
+                running = Reduction(tensor.aggregate, (), (source.value,))
+                stage = dataclasses.replace(source, value=running.result, reduction=running)
+                return [OrderedStage(stage, (along,))]
+            case t.TopK():
+                *rows, along = indexes("i", tensor.source.shape)
+                rank = Index("place", tensor.shape[-1])
+                value = self._at(tensor.source, _cell([*rows, along]))
+                stage = self._stage(rows, place, (*_cell(rows), rank), value)
+                return [Ranking(stage, along, rank, tensor.largest)]
+            case t.Scan():
+                return [self._copy(tensor.initial, place.row(0)), self._scan(tensor, place)]
+        return [self._copy(tensor, place)]
+
+    def _contraction(self, root: t.Tensor, contraction: t.Contraction, place: Place) -> Stage:
+        axes, terms = _set_apart(contraction.axes), _set_apart(contraction.reduced)
+        cell = dict(zip(contraction.axes + contraction.reduced, _cell(axes + terms), strict=True))
+        identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
+        factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
+        reduced = tuple(index for index in terms if index.extent != 1)
+        reduction = Reduction(
+            contraction.aggregate, reduced, factors, isinstance(contraction, PairedProduct)
+        )
+        inner = dict(self._origins)
+        self._origins = {}
+        self._results[contraction] = reduction.result
+        position = _reshaped(_cell(axes), contraction.shape, root.shape)
+        value = self._at(root, position)
+        del self._results[contraction]
+        self._origins |= {contraction.origin: None} | {o: None for o in inner if o != root.origin}
+        stage = self._stage(axes, place, position, value)
+        return dataclasses.replace(stage, reduction=reduction)
+
+    def _scatter(self, scatter: t.Scatter, place: Place) -> OrderedStage:
+        axes = _set_apart(scatter.axes)
+        cell = dict(zip(scatter.axes, _cell(axes), strict=True))
+        target = self._positions(scatter.positions, cell, scatter.shape)
+        value = self._at(scatter.updates, _cell(axes))
+        if scatter.aggregate is not None:
+            old = v.load(place.buffer, place.address(target))
+            value = v.call(scatter.aggregate.function, old, value)
+        stage = self._stage(axes, place, target, value)
+        # Updates cannot meet if they differ in an index that has a position to itself.
+        alone = [indexes_in(position) for position in target]
+        return OrderedStage(stage, tuple(axis for axis in stage.axes if {axis} not in alone))
+
+    def _scan(self, scan: t.Scan, history: Place) -> Repeat:
+        step = Index(f"step{self._depth}", scan.shape[0] - 1, is_axis=False)
+        outer = dict(zip(scan.body.inputs[2:], scan.captured, strict=True))
+        # Constants go into the body, so that it can pack them.
+        constants: dict[t.Tensor, t.Tensor] = {
+            i: o for i, o in outer.items() if isinstance(o, t.Constant)
+        }
+        body = scan.body.rewritten(lambda tensor: constants.get(tensor, tensor))
+        captured = [self._places.get(tensor) or self._place(tensor) for tensor in scan.captured]
+        inputs: list[Place | Value] = [v.Integer(step), history.row(step), *captured]
+        for tensor in body.outputs:
+            label(tensor, scan.origin)
+        outputs = [history.row(step + 1)]
+        return Repeat(step, stages_for(body, inputs, outputs, self._is_cpu, self._depth + 1))
+
+    def _at(self, tensor: t.Tensor, cell: Shape) -> Value:
+        """The formula for one cell."""
+        if (tensor, cell) not in self._formulas:
+            self._formulas[tensor, cell] = self._formula(tensor, cell)
+        return self._formulas[tensor, cell]
+
+    def _formula(self, tensor: t.Tensor, cell: Shape) -> Value:
+        if tensor in self._results:
+            return self._results[tensor]
+        if isinstance(tensor, t.Constant) and tensor.size == 1:
+            return v.literal(tensor.array.reshape(()), tensor.dtype)
+        if tensor is not self._root and (tensor in self._places or not tensor.operands):
+            place = self._places.get(tensor) or self._place(tensor)
+            return place if isinstance(place, Value) else v.load(place.buffer, place.address(cell))
+        self._origins[tensor.origin] = None
+        match tensor:
+            case t.Elementwise():
+                cells = (tuple(broadcast_cell(a.shape, cell)) for a in tensor.arguments)
+                arguments = tuple(map(self._at, tensor.arguments, cells))
+                if tensor.function in DISCONTINUOUS:
+                    arguments = tuple(map(_rounded, arguments))
+                return v.Call(tensor.function, tensor.dtype, arguments)
+            case t.Reshape():
+                return self._at(tensor.source, _reshaped(cell, tensor.shape, tensor.source.shape))
+            case t.View():
+                fill = None if tensor.fill is None else self._at(tensor.fill, ())
+                at = dict(zip(tensor.axes, cell, strict=True))
+                return self._read(tensor.read, at, fill, is_padding=True)
+            case t.Gather():
+                at = dict(zip(tensor.axes, cell, strict=True))
+                return self._at(
+                    tensor.source, self._positions(tensor.positions, at, tensor.source.shape)
+                )
+        raise AssertionError(f"{tensor} cannot be inlined")
+
+    def _read(
+        self,
+        read: t.Read,
+        at: Mapping[Index, Size],
+        outside: Value | None,
+        is_padding: bool = False,
+    ) -> Value:
+        """Whether padding is needed may change with the sizes, so it is not decided for them."""
+        cell = tuple(substitute(position, at) for position in read.positions)
+        if outside is None:
+            return self._at(read.tensor, cell)
+        conditions: list[Size] = []
+        for written, position, size in zip(read.positions, cell, read.tensor.shape, strict=True):
+            if is_padding or not (isinstance(written, Index) and written.extent <= size):
+                conditions += [position, size - 1 - position]
+        return v.guarded(conditions, self._at(read.tensor, cell), outside)
+
+    def _positions(
+        self, positions: Sequence[t.Position], at: Mapping[Index, Size], shape: Shape
+    ) -> Shape:
+        return tuple(
+            as_poly(v.Lookup(self._read(position, at, None), size))
+            if isinstance(position, t.Read)
+            else substitute(position, at)
+            for position, size in zip(positions, shape, strict=True)
+        )
+
+
+def _piece_places(concat: t.Concat, place: Place) -> Iterator[Place]:
+    is_crowded = len(concat.pieces) > _MAX_PIECES_WITH_OWN_KERNELS and not indexes_in(place.offset)
+    for piece in concat.pieces:
+        offset = as_poly(v.Argument(place.offset)) if is_crowded else place.offset
+        yield Place(place.buffer, offset, place.strides)
+        place = place.shifted(concat.axis, piece.shape[concat.axis])
+
+
+def _set_apart(axes: Sequence[Index]) -> tuple[Index, ...]:
+    """An operator's indexes, renamed so that none can be taken for one that a schedule makes."""
+    return tuple(Index(f"{axis.name}.", axis.extent, is_axis=False) for axis in axes)
+
+
+def _cell(axes: Sequence[Index]) -> Shape:
+    return tuple(0 if axis.extent == 1 else axis for axis in axes)
+
+
+def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
+    """The same row-major position, in a tensor of the `other` shape."""
+    result: list[Size] = [0] * len(other)
+    for own, theirs in reshape_groups(shape, other):
+        offset = ravel([cell[axis] for axis in own], [shape[axis] for axis in own])
+        positions = unravel(recombined(offset), [other[axis] for axis in theirs])
+        for axis, position in zip(theirs, positions, strict=True):
+            result[axis] = position
+    return tuple(result)
+
+
+def _takes_digits(user: t.Tensor) -> bool:
+    if isinstance(user, t.Elementwise):
+        widens = user.function is Function.CAST and user.dtype == dtypes.FLOAT32
+        return widens or user.function not in DISCONTINUOUS
+    return isinstance(user, t.Contraction) and len(user.reads) == 1
+
+
+def _rounded(value: Value) -> Value:
+    """A 16-bit float without the extra digits that a kernel carries it with."""
+    is_exact = isinstance(value, v.Load | v.Literal) or (
+        isinstance(value, v.Call) and value.function in (Function.CAST, Function.BITCAST)
+    )
+    if is_exact or dtypes.widened(value.dtype) == value.dtype:
+        return value
+    return v.Call(Function.CAST, value.dtype, (value,))

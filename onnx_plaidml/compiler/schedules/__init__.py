@@ -1,0 +1,94 @@
+"""Schedules give a stage its loops. Each module is one schedule, or parts that several share."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from onnx_plaidml.compiler.choices import Chooser
+from onnx_plaidml.compiler.ir.kernel import Kernel
+from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Repeat, Stage, Step, stages_in
+from onnx_plaidml.compiler.ir.values import Buffer
+from onnx_plaidml.compiler.schedules import cpu, gpu
+from onnx_plaidml.compiler.schedules.common import ordered, ranking
+from onnx_plaidml.compiler.schedules.common.problems import Problem
+from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup, group_rows
+from onnx_plaidml.compiler.schedules.cpu import serial, strips
+from onnx_plaidml.compiler.schedules.gpu import rows
+from onnx_plaidml.compiler.target import Target
+
+
+def schedule(
+    steps: Sequence[Step], outputs: Collection[Buffer], target: Target
+) -> list[Kernel | Repeat]:
+    """The kernels for all the steps, in order."""
+    return _Scheduler(steps, outputs, target).schedule(steps)
+
+
+def problems_in(
+    steps: Sequence[Step], outputs: Collection[Buffer], target: Target
+) -> list[Problem]:
+    return list(_Scheduler(steps, outputs, target).problems(steps))
+
+
+def kernels_for(problem: Problem, target: Target) -> list[Kernel]:
+    if isinstance(problem.step, RowGroup):
+        return [(strips if target.is_cpu else rows).schedule(problem.step, problem.outputs, target)]
+    return list(_stage_kernels(problem.step, target))
+
+
+class _Scheduler:
+    def __init__(self, steps: Sequence[Step], outputs: Collection[Buffer], target: Target) -> None:
+        self._uses, self._target = collections.Counter(outputs), target
+        for stage in stages_in(steps):
+            self._uses.update({stage.buffer, *stage.buffers_read})
+
+    def schedule(self, steps: Sequence[Step]) -> list[Kernel | Repeat]:
+        return [kernel for step in self._grouped(steps) for kernel in self._kernels(step)]
+
+    def problems(self, steps: Sequence[Step]) -> Iterator[Problem]:
+        for step in self._grouped(steps):
+            if isinstance(step, Repeat):
+                first_trip = [s.at({step.step: 0}) for s in step.body if isinstance(s, Stage)]
+                yield from self.problems(first_trip)
+            elif isinstance(step, Stage | RowGroup):
+                yield self._problem(step)
+
+    def _grouped(self, steps: Sequence[Step]) -> Iterable[Step | RowGroup | Kernel]:
+        target = self._target
+        if not target.is_cpu:
+            return group_rows(steps, functools.partial(rows.pays, target=target))
+        grouped = group_rows(steps, functools.partial(strips.pays, target=target))
+        return serial.gather_small(grouped, target)
+
+    def _problem(self, step: Stage | RowGroup) -> Problem:
+        if isinstance(step, Stage):
+            return Problem(step, (step.buffer,))
+        inside = collections.Counter(b for s in step.stages for b in {s.buffer, *s.buffers_read})
+        passed = set().union(*(stage.buffers_read for stage in step.stages))
+        written = (stage.buffer for stage in step.stages)
+        return Problem(
+            step, tuple(b for b in written if b not in passed or self._uses[b] > inside[b])
+        )
+
+    def _kernels(self, step: Step | RowGroup | Kernel) -> Sequence[Kernel | Repeat]:
+        target = self._target
+        match step:
+            case Kernel():
+                return [step]
+            case Repeat():
+                return [Repeat(step.step, self.schedule(step.body))]
+            case OrderedStage():
+                return [ordered.schedule(step, target)]
+            case Ranking():
+                return [ranking.schedule(step, target)]
+        problem = self._problem(step)
+        if target.tuned and problem.key in target.tuned:
+            target = dataclasses.replace(target, chooser=Chooser(target.tuned[problem.key]))
+        return kernels_for(problem, target)
+
+
+def _stage_kernels(stage: Stage, target: Target) -> Iterator[Kernel]:
+    """A schedule may leave parts of its work as further stages."""
+    for part in (cpu if target.is_cpu else gpu).schedule(stage, target):
+        yield from (part,) if isinstance(part, Kernel) else _stage_kernels(part, target)

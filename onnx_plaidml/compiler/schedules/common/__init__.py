@@ -1,0 +1,1 @@
+"""The schedules, and the parts of schedules, that serve any processor."""

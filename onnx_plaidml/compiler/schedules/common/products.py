@@ -1,0 +1,92 @@
+"""Recognise the stages that are matrix-shaped contractions, convolution included."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.stages import Reduction, Stage
+from onnx_plaidml.compiler.ir.values import Value
+from onnx_plaidml.dtypes import Array
+from onnx_plaidml.tile import Index, Size, integers, product
+from onnx_plaidml.tile.algebra import coefficient
+from onnx_plaidml.tile.sizes import estimate
+
+
+@dataclass(frozen=True)
+class Product:
+    """`result[batch, rows, column] += data[batch, rows] * weights[batch, column]`."""
+
+    stage: Stage
+    batch: tuple[Index, ...]
+    rows: tuple[Index, ...]
+    column: Index
+    depth: tuple[Index, ...]
+    data: Value
+    weights: Value
+
+    @property
+    def reduction(self) -> Reduction:
+        assert self.stage.reduction
+        return self.stage.reduction
+
+    @property
+    def row_count(self) -> Size:
+        return product(axis.extent for axis in self.rows)
+
+    @property
+    def depth_count(self) -> Size:
+        return product(axis.extent for axis in self.depth)
+
+    @property
+    def shape(self) -> str:
+        """Batch, rows, columns and depth, as a decision's name has them."""
+        groups = (self.batch, self.rows, (self.column,), self.depth)
+        return "x".join(str(estimate(product(axis.extent for axis in axes))) for axes in groups)
+
+    @property
+    def has_constant_weights(self) -> bool:
+        return constant_cells(self.weights, (*self.batch, *self.depth, self.column)) is not None
+
+
+def recognise(stage: Stage) -> Product | None:
+    if not stage.reduction or len(stage.reduction.factors) != 2 or not stage.axes:
+        return None
+    *outer, column = stage.axes
+    data, weights = sorted(stage.reduction.factors, key=lambda factor: column in factor.indexes)
+    if column in data.indexes or column not in weights.indexes or not stage.reduction.axes:
+        return None
+    rows = tuple(axis for axis in outer if axis not in weights.indexes)
+    if not rows and not (isinstance(weights, v.Load) and weights.buffer.contents):
+        return None  # each weight is used once, so packing it in every run would not pay
+    batch = tuple(axis for axis in outer if axis in weights.indexes)
+    depth = sorted(stage.reduction.axes, key=lambda axis: -_stride(data, axis))
+    return Product(stage, batch, rows, column, tuple(depth), data, weights)
+
+
+def _stride(factor: Value, axis: Index) -> float:
+    inside = factor.inside if isinstance(factor, v.Guarded) else factor
+    step = coefficient(inside.address, axis) if isinstance(inside, v.Load) else None
+    return float("inf") if step is None else abs(estimate(step))
+
+
+def constant_cells(value: Value, axes: Sequence[Index]) -> Callable[[], Array] | None:
+    """If `value` is a plain read of a constant, a function that gives it for all of `axes`."""
+    if not isinstance(value, v.Load) or not (contents := value.buffer.contents):
+        return None
+    offset = integers.substitute(value.address, dict.fromkeys(axes, 0))
+    steps = [coefficient(value.address, axis) for axis in axes]
+    numbers = [offset, *steps, *(axis.extent for axis in axes)]
+    if not all(isinstance(number, int) for number in numbers):
+        return None
+
+    def cells() -> Array:
+        flat = contents().reshape(-1)
+        shape = [int(axis.extent) for axis in axes]
+        strides = [int(step or 0) * flat.itemsize for step in steps]
+        return np.ndarray(
+            shape, flat.dtype, flat.view(np.uint8), int(offset) * flat.itemsize, strides
+        )
+
+    return cells
