@@ -18,9 +18,10 @@ import subjects
 
 from onnx_plaidml import graph
 from onnx_plaidml.backend import PlaidMLBackendRep
-from onnx_plaidml.compiler.target import gpu_target
+from onnx_plaidml.compiler import generate
+from onnx_plaidml.compiler.target import Options, gpu_target
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.engines.opencl.compiler import generate
+from onnx_plaidml.engines.opencl.printer import printer_for
 from onnx_plaidml.plan import Runtime
 
 # libclc 15 lacks conversions from and to half, which would be left as calls.
@@ -46,7 +47,7 @@ class Recorder(NumpyEngine):
 
     def compile(self, program, progress=None):
         for name, target in self.targets.items():
-            self.sources[name].append(generate(program, target).source)
+            self.sources[name].append(generate(program, target, printer_for(target)).source)
         return super().compile(program, progress)
 
 
@@ -127,7 +128,7 @@ def main(models, processors, cores, float16, clang, libclc, ptxas, each, report)
         packaged = (Path(folder, "nvidia/cuda_nvcc/bin/ptxas") for folder in sys.path)
         ptxas = find("ptxas", "ptxas", *packaged)
     compilers = Compilers(clang or find("clang", "clang-15", "clang"), libclc, ptxas)
-    card = dataclasses.replace(gpu_target(cores), stores_half=float16)
+    card = dataclasses.replace(gpu_target(cores), options=Options(stores_half=float16))
     # clang has no cl_khr_fp16 for NVIDIA.
     targets = {p: dataclasses.replace(card, has_half_arithmetic="gfx" in p) for p in processors}
     click.echo(f"{'':56}{'kernels':>8}{'registers':>10}{'local bytes':>12}{'spilled':>8}")

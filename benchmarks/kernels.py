@@ -10,7 +10,7 @@ import pyopencl as cl
 import subjects
 
 from onnx_plaidml import backend
-from onnx_plaidml.engines.opencl.profile import profile
+from onnx_plaidml.engines.runtime.profile import profile
 
 RUNS = 9
 CHAINS, STEPS = 12, 100_000
@@ -29,7 +29,7 @@ def peak_rate(engine):
         for (int n = 0; n < {STEPS}; ++n) {{ {" ".join(f"{s} = {s} * a + b;" for s in sums)} }}
         x[{CHAINS + 2} + get_global_id(0)] = {" + ".join(sums)};
     }}"""
-    context = engine._context
+    context = engine.driver.context
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     cells = np.full((items + CHAINS + 2, lanes), 0.5, np.float32)
     memory = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=cells)
@@ -57,7 +57,7 @@ def main(model, device):
     click.echo("      ms  share  GFLOP/s  of peak       MB  kernel and nodes")
     for time, kernel in sorted(zip(seconds, runs[0], strict=True), key=lambda pair: -pair[0]):
         rate = kernel.operations / time
-        nodes = ", ".join(f"{node.name!r} ({node.op_type})" for node in kernel.origins)
+        nodes = ", ".join(f"{node.name!r} ({node.operator})" for node in kernel.origins)
         click.echo(
             f"{time * 1e3:8.3f}{time / sum(seconds):7.1%}{rate / 1e9:9.0f}{rate / peak:9.0%}"
             f"{kernel.bytes / 1e6:9.2f}  {re.match('[a-z_]+[0-9]+', kernel.kernel)[0]}: {nodes}"

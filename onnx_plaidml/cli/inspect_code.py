@@ -71,6 +71,6 @@ def opencl(
     assert isinstance(engine, OpenCLEngine)
     programs = programs_of(graph, engine, feeds_for(graph, files, True, shapes, quiet=True))
     return "\n".join(
-        f"// Program {number} of {len(programs)}\n{engine.source(program)}"
+        f"// Program {number} of {len(programs)}\n{engine.generate(program).source}"
         for number, program in enumerate(programs, 1)
     )

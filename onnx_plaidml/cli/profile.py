@@ -102,7 +102,7 @@ def _show(found: Profile, top: int) -> None:
     )
     rows = [("ms", "share", "GFLOP/s", "launches", "kernel", "nodes")]
     for kernel in found.kernels[:top]:
-        nodes = [f"{node.name} ({node.op_type})" for node in kernel.nodes[:_MOST_NODES]]
+        nodes = [f"{node.name} ({node.operator})" for node in kernel.nodes[:_MOST_NODES]]
         if len(kernel.nodes) > _MOST_NODES:
             nodes.append(f"{len(kernel.nodes) - _MOST_NODES} more")
         time, share = f"{kernel.seconds * 1e3:.3f}", f"{kernel.seconds / (total or 1):.1%}"

@@ -63,8 +63,8 @@ class Chooser:
 
 
 def _is_like(fields: Mapping[str, int], default: Mapping[str, int]) -> bool:
-    """Stored choices may come from another release, or have been edited."""
-    return fields.keys() == default.keys() and all(
+    """Stored choices may have been edited. Those of an earlier release may lack fields."""
+    return fields.keys() <= default.keys() and all(
         type(value) is type(default[name]) and (isinstance(value, bool) or value > 0)
         for name, value in fields.items()
     )

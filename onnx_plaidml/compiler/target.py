@@ -10,7 +10,30 @@ from onnx_plaidml.tile import Size
 
 
 @dataclass(frozen=True)
+class Options:
+    """What the user allows."""
+
+    winograd: bool = True
+    """Whether 3x3 convolutions may use Winograd's transform."""
+    stores_half: bool = False
+    """Whether the float32 operands of products may be kept as float16."""
+    half_arithmetic: bool = True
+
+
+@dataclass(frozen=True)
+class Rewrites:
+    """The changes to a program that suit a device. The modules of `lower` explain them."""
+
+    wide_floats: bool = False
+    inline_functions: bool = False
+    dot: tuple[DType, DType] | None = None
+    """The types of the operands and of the sum, if it has a dot product of narrow integers."""
+
+
+@dataclass(frozen=True)
 class Target:
+    """The hardware, and then what users and the tuner have chosen."""
+
     is_cpu: bool
     """A CPU runs a few long work items with explicit vectors; a GPU runs very many short ones."""
     vector_width: int
@@ -22,17 +45,17 @@ class Target:
     """Work items in a work-group, where they do not cooperate."""
     cache_bytes: int = 512 * 1024
     """The cache that one core has to itself."""
-    winograd: bool = True
-    """Whether 3x3 convolutions may use Winograd's transform."""
-
     max_group_size: int = 1
     local_bytes: int = 0
     """The local memory that one work-group may use."""
     largest_buffer: int = 2**30
     """The bytes in one allocation."""
     has_half_arithmetic: bool = False
-    stores_half: bool = False
-    """Whether the float32 operands of products may be kept as float16."""
+    has_long_indexes: bool = False
+    """Whether 64-bit positions are free. If not, only huge tensors get them."""
+    rewrites: Rewrites = Rewrites()
+
+    options: Options = Options()
     tuned: Mapping[str, Choices] = field(default_factory=dict, compare=False)
     """What the tuner chose, by the key of each problem."""
     chooser: Chooser | None = None
@@ -52,6 +75,10 @@ class Target:
         return self.chooser.pick(name, default, is_valid, rivals) if self.chooser else default
 
     @property
+    def computes_in_half(self) -> bool:
+        return self.has_half_arithmetic and self.options.half_arithmetic
+
+    @property
     def threads(self) -> int:
         """About how many work items keep a GPU busy."""
         return self.cores * 1024
@@ -66,7 +93,18 @@ class Target:
 
 def cpu_target(vector_width: int, cores: int, cache_bytes: int = 512 * 1024) -> Target:
     # AVX and AVX2 have 16 vector registers; AVX-512 and 64-bit Arm have 32.
-    return Target(True, vector_width, 16 if vector_width == 8 else 32, cores, 1, cache_bytes)
+    registers = 16 if vector_width == 8 else 32
+    rewrites = Rewrites(wide_floats=True, inline_functions=True, dot=(dtypes.INT16, dtypes.INT32))
+    return Target(
+        True,
+        vector_width,
+        registers,
+        cores,
+        1,
+        cache_bytes,
+        has_long_indexes=True,
+        rewrites=rewrites,
+    )
 
 
 def gpu_target(cores: int = 32, max_group_size: int = 256) -> Target:

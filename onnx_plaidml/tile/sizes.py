@@ -1,6 +1,10 @@
 """Named dimensions, the conditions that a program relies on, and arithmetic on shapes."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import contextlib
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.tile.integers import (
@@ -16,6 +20,33 @@ from onnx_plaidml.tile.integers import (
     product,
     total,
 )
+
+
+class Guard(NamedTuple):
+    """The answer to a question about a size, which a program relies on."""
+
+    size: Poly
+    relation: str
+    """How the size compares with 0: '>=' or '=='."""
+    answer: bool
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return _RELATIONS[self.relation](evaluate(self.size, sizes), 0) == self.answer
+
+
+_RELATIONS = {">=": operator.ge, "==": operator.eq}
+_asked: ContextVar[dict[Guard, None] | None] = ContextVar("asked", default=None)
+
+
+@contextlib.contextmanager
+def recorded_guards() -> Iterator[Collection[Guard]]:
+    """Collects the answers that this thread is given meanwhile."""
+    guards: dict[Guard, None] = {}
+    token = _asked.set(guards)
+    try:
+        yield guards
+    finally:
+        _asked.reset(token)
 
 
 class Dimensions:
@@ -77,14 +108,17 @@ class Dimensions:
         return asked and self.example(left) == self.example(right)
 
     def is_nonnegative(self, size: Poly) -> bool:
-        answer = self.example(size) >= 0
-        self._conditions[size, ">="] = lambda sizes: (evaluate(size, sizes) >= 0) == answer
-        return answer
+        return self._answer(size, ">=")
 
     def is_zero(self, size: Poly) -> bool:
-        answer = self.example(size) == 0
-        self._conditions[size, "=="] = lambda sizes: (evaluate(size, sizes) == 0) == answer
-        return answer
+        return self._answer(size, "==")
+
+    def _answer(self, size: Poly, relation: str) -> bool:
+        guard = Guard(size, relation, _RELATIONS[relation](self.example(size), 0))
+        self._conditions[size, relation] = guard.holds
+        if (asked := _asked.get()) is not None:
+            asked[guard] = None
+        return guard.answer
 
     def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool:
         """Whether the examples pass. If they do, any other sizes must too."""

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from onnx_plaidml.compiler.ir.module import Origin
 from onnx_plaidml.errors import Error
 from onnx_plaidml.graph import Graph, Node, ValueInfo
 from onnx_plaidml.toolbox.kernels import Kernel
@@ -73,7 +74,7 @@ class Drawing:
 
     def _clusters(self, kernels: Sequence[Kernel], coloured: bool) -> Iterator[str]:
         owners = {
-            inner: node
+            Origin.of(inner): node
             for node in self._ids
             for inner in (
                 node,

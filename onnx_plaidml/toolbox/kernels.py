@@ -4,17 +4,16 @@ import collections
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx_plaidml.backend.request import Request
+from onnx_plaidml.compiler.ir.module import Origin
+from onnx_plaidml.engines.runtime.engine import GeneratingEngine
+from onnx_plaidml.engines.runtime.profile import KernelTime, profile
 from onnx_plaidml.errors import UnsupportedError
-from onnx_plaidml.graph import Graph, Node
-from onnx_plaidml.ops import Stage
+from onnx_plaidml.graph import Graph
 from onnx_plaidml.toolbox.runners import prepared
 from onnx_plaidml.toolbox.timing import seconds_of
-
-if TYPE_CHECKING:
-    from onnx_plaidml.engines.opencl.profile import KernelTime
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Kernel:
     """All the launches in a run of one kernel for the same nodes."""
 
     name: str
-    nodes: tuple[Node, ...]
+    nodes: tuple[Origin, ...]
     launches: int
     seconds: float
     """The median over the runs."""
@@ -36,7 +35,7 @@ class Profile:
     """Of a whole run, host steps included."""
     kernels: Sequence[Kernel]
     """Slowest first."""
-    last_run: Sequence["KernelTime"]
+    last_run: Sequence[KernelTime]
 
     def trace(self) -> dict[str, Any]:
         """The last run in the Trace Event format, which Perfetto opens."""
@@ -49,7 +48,10 @@ class Profile:
                 "dur": launch.seconds * 1e6,
                 "pid": 1,
                 "tid": 1,
-                "args": {"nodes": list(map(str, _nodes(launch))), "flops": launch.operations},
+                "args": {
+                    "nodes": [origin.description for origin in launch.origins],
+                    "flops": launch.operations,
+                },
             }
             for launch in self.last_run
         ]
@@ -59,10 +61,10 @@ class Profile:
 
 def profiled(graph: Graph, request: Request, feeds: Mapping[str, Any], runs: int) -> Profile:
     rep, runtime = prepared(graph, request)
-    if rep.engine != "opencl":
-        raise UnsupportedError(f"only OpenCL devices time their kernels, and {rep.device} is none")
-    from onnx_plaidml.engines.opencl.profile import profile
-
+    if not isinstance(runtime.engine, GeneratingEngine):
+        raise UnsupportedError(
+            f"{rep.device} does not time its kernels; native and OpenCL devices do"
+        )
     rep.run(feeds)
     totals: list[float] = []
     times = collections.defaultdict(list)
@@ -70,7 +72,7 @@ def profiled(graph: Graph, request: Request, feeds: Mapping[str, Any], runs: int
         launches = profile(runtime.executables, lambda: totals.append(seconds_of(rep.run, feeds)))
         groups = collections.defaultdict(list)
         for launch in launches:
-            groups[launch.kernel, _nodes(launch)].append(launch)
+            groups[launch.kernel, launch.origins].append(launch)
         for key, group in groups.items():
             times[key].append(sum(launch.seconds for launch in group))
     kernels = [
@@ -79,8 +81,3 @@ def profiled(graph: Graph, request: Request, feeds: Mapping[str, Any], runs: int
     ]
     kernels.sort(key=lambda kernel: -kernel.seconds)
     return Profile(rep.device, statistics.median(totals), kernels, launches)
-
-
-def _nodes(launch: "KernelTime") -> tuple[Node, ...]:
-    nodes = (node.original if isinstance(node, Stage) else node for node in launch.origins if node)
-    return tuple(dict.fromkeys(nodes))

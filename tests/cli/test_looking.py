@@ -97,4 +97,4 @@ def test_profile_accounts_for_the_work_and_writes_a_trace(cli, opencl):
     assert {"Conv", "Gemm"} <= {node["operator"] for k in kernels for node in k["nodes"]}
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     assert {e["name"] for e in events if e["ph"] == "X"} == {k["kernel"] for k in kernels}
-    assert "only OpenCL" in cli("profile m.onnx", status=1)
+    assert "does not time its kernels" in cli("profile m.onnx", status=1)

@@ -1,47 +1,27 @@
 """Each CPU schedule is right on odd sizes and every vector width, and is used where it pays."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 from onnx_plaidml import backend
 from onnx_plaidml.compiler.schedules.cpu import serial
 from onnx_plaidml.compiler.target import cpu_target
-from onnx_plaidml.engines import choice
-from onnx_plaidml.engines.opencl import engine as opencl_engine
-from onnx_plaidml.engines.opencl.compiler import launches_in
+from tests.engines.gpu import checks
 from tests.support import assert_close, oracle, parse, random
 
 
 @pytest.fixture
 def run(opencl, monkeypatch):
     """Checks a model against onnxruntime; gives the schedules of its last compilation."""
-    if (
-        not backend.supports_device("CPU")
-        or choice.open_engine("CPU", None).device.engine != opencl
-    ):
-        pytest.skip("no OpenCL driver for the CPU")
-    modules = []
-    generate = opencl_engine.generate
 
     def check(model, *inputs, width=8, share=2e-5, expected=None, gathers=False, **options):
-        def generate_for_width(program, target, *more):
-            wanted = cpu_target(width, 2)
-            changes = {
-                name: getattr(wanted, name) for name in ("vector_width", "registers", "cores")
-            }
-            modules.append(generate(program, dataclasses.replace(target, **changes), *more))
-            return modules[-1]
-
         if not gathers:  # these models are small enough to become one serial kernel
             monkeypatch.setattr(serial, "gather_small", lambda steps, target: steps)
-        monkeypatch.setattr(opencl_engine, "generate", generate_for_width)
-        rep = backend.prepare(model, "CPU", **options)
-        for x in inputs:
-            assert_close(rep.run(x), expected or oracle(model, {"x": x}), share)
-        names = (launch.name for launch in launches_in(modules[-1].steps))
-        return [name[: min(i for i, c in enumerate(name) if c.isdigit())] for name in names]
+        with checks.scheduled_for(cpu_target(width, 2), opencl) as modules:
+            rep = backend.prepare(model, **options)
+            for x in inputs:
+                assert_close(rep.run(x), expected or oracle(model, {"x": x}), share)
+        return checks.schedules_in(modules[-1:])
 
     return check
 

@@ -13,7 +13,6 @@ from onnx_plaidml.compiler.ir import values
 from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.engines.opencl import compiler
 from onnx_plaidml.tile import Aggregate, Index, Program
 from tests.engines.gpu.checks import check_model, engine_for, scheduled_for
 from tests.support import assert_close, parse, random
@@ -124,7 +123,7 @@ def test_names_reach_code_only_inside_identifiers(target, text):
             rep = backend.prepare(model_with(name))
             for rows in (2, 3):
                 assert rep.run(np.ones((rows, 2), np.float32))[0].tolist() == [[4, 6]] * rows
-        names = [launch.name for m in modules for launch in compiler.launches_in(m.steps)]
+        names = [launch.name for m in modules for launch in m.launches]
         assert max(map(len, names)) < 64
         return "\n".join([*(module.source for module in modules), rep.tile()])
 

@@ -11,7 +11,7 @@ from onnx_plaidml.compiler.lower.elementary import FORMS
 from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.engines.opencl.compiler import generate
+from tests.engines.gpu.checks import module_for
 
 
 def calls_to_prepare(kind, count, target):
@@ -20,7 +20,7 @@ def calls_to_prepare(kind, count, target):
     compile_program = NumpyEngine.compile
 
     def generate_too(engine, program, progress=None):
-        generate(program, target)
+        module_for(program, target)
         return compile_program(engine, program, progress)
 
     with mock.patch.object(NumpyEngine, "compile", generate_too):
@@ -52,7 +52,7 @@ def test_a_chain_of_polynomials_leaves_room_on_the_stack(function):
         y = tile.apply(function, y)
 
     def from_depth(frames):
-        return from_depth(frames - 1) if frames else generate(program, cpu_target(8, 2))
+        return from_depth(frames - 1) if frames else module_for(program, cpu_target(8, 2))
 
     program = tile.Program((x,), (y,))
     assert from_depth(300).steps

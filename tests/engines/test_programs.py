@@ -7,6 +7,7 @@ import pytest
 from onnx_plaidml import backend, cache
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.opencl import workspace
+from onnx_plaidml.engines.runtime import building
 from tests.support import assert_close, parse, random
 
 
@@ -33,7 +34,7 @@ def result_of(built):
 
 
 def test_a_binary_is_kept_and_one_that_the_driver_refuses_is_replaced(programs, monkeypatch):
-    context, entries = choice.open_engine(None, "opencl")._context, {}
+    context, entries = choice.open_engine(None, "opencl").driver.context, {}
     monkeypatch.setattr(programs, "has_src_build_cache", lambda device: False)
     monkeypatch.setattr(
         programs, "cache", SimpleNamespace(read=entries.get, write=entries.__setitem__)
@@ -49,7 +50,7 @@ def test_a_binary_is_kept_and_one_that_the_driver_refuses_is_replaced(programs, 
 
 
 def test_a_dropped_program_moves_from_the_workspace_to_the_cache(programs, tmp_path, monkeypatch):
-    context = choice.open_engine(None, "opencl")._context
+    context = choice.open_engine(None, "opencl").driver.context
     if "PoCL" not in context.devices[0].platform.version:
         pytest.skip("only PoCL has a workspace")
     monkeypatch.setenv("ONNX_PLAIDML_CACHE_DIR", str(tmp_path))
@@ -67,8 +68,8 @@ def test_a_dropped_program_moves_from_the_workspace_to_the_cache(programs, tmp_p
     assert result_of(again) == 11
 
 
-def test_a_long_source_is_built_in_parts(programs, monkeypatch):
-    monkeypatch.setattr(programs, "_MOST_KERNELS_IN_A_PART", 1)
+def test_a_long_source_is_built_in_parts(opencl, monkeypatch):
+    monkeypatch.setattr(building, "_MOST_KERNELS_IN_A_PART", 1)
     text = "g (float[90, 80] x) => (y) { a = MatMul(x, u) e = Erf(a) y = MatMul(v, e) }"
     model, x = parse(text, u=random(80, 70), v=random(60, 90)), random(90, 80)
     rep = backend.prepare(model, engine="opencl")

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from onnx_plaidml import backend, cli
 from onnx_plaidml.compiler.choices import Chooser
 from onnx_plaidml.compiler.target import cpu_target, gpu_target
-from onnx_plaidml.engines.opencl.tuning.store import VERSION, Record, Store
-from onnx_plaidml.engines.opencl.tuning.timing import speedup
+from onnx_plaidml.engines.runtime.tuning.store import VERSION, Record, Store
+from onnx_plaidml.engines.runtime.tuning.timing import speedup
 from onnx_plaidml.errors import InputError
 from tests.engines.gpu import checks
 from tests.support import assert_close, parse, random
@@ -34,16 +34,19 @@ class Rig:
     """Decides how long each trial takes, and how many candidates a problem has."""
 
     def __init__(self, monkeypatch):
-        from onnx_plaidml.engines.opencl.tuning import search
+        from onnx_plaidml.engines.runtime.tuning import search
 
         self.sources, self.times, self.edit = [], [1.0], lambda number, source: source
         rig, alternatives = self, Chooser.alternatives
 
         class Trial(search.Trial):
-            def __init__(self, bench, source, launches):
+            def __init__(self, bench, module):
                 self.number = len(rig.sources) - 2  # the plain kernel and the default come first
-                rig.sources.append(source)
-                super().__init__(bench, rig.edit(self.number, source), launches)
+                rig.sources.append(module.source)
+                kernels = {
+                    name: rig.edit(self.number, text) for name, text in module.kernels.items()
+                }
+                super().__init__(bench, dataclasses.replace(module, kernels=kernels))
 
             def seconds(self):
                 return 1.0 if self.number < 0 else rig.times[min(self.number, len(rig.times) - 1)]
@@ -168,9 +171,18 @@ def test_a_damaged_or_foreign_file_counts_as_empty(folder, damage):
     assert store.read() == {}
 
 
+def test_a_later_releases_file_is_not_overwritten(folder):
+    store = Store({})
+    store.path.write_text(later := json.dumps({"version": VERSION + 1}))
+    with pytest.warns(UserWarning, match=f"version {VERSION + 1}"):
+        store.write("key", record := Record("x"))
+    assert (store.path.read_text(), store.read()) == (later, {"key": record})
+
+
 @dataclasses.dataclass(frozen=True)
 class Shape:
     rows: int = 4
+    added_later: int = 1
 
 
 @pytest.mark.parametrize(

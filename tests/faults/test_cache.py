@@ -163,7 +163,7 @@ def test_a_full_disk_is_an_error_before_the_driver_can_abort(tmp_path, monkeypat
 
 
 def test_tuning_results_that_cannot_be_saved_still_serve_this_process(folder):
-    from onnx_plaidml.engines.opencl.tuning.store import Record, Store
+    from onnx_plaidml.engines.runtime.tuning.store import Record, Store
 
     folder.touch()
     with pytest.warns(UserWarning, match="cannot be saved"):

@@ -160,7 +160,7 @@ def test_a_size_that_grows_past_the_limit_is_refused_though_nothing_compiles(eng
 def test_the_devices_own_limits_name_the_node(limit, message, opencl, monkeypatch):
     model = parse("g (float[n, 1] x) => (y) { t = Transpose(x) y = MatMul(x, t) }")
     rep = backend.prepare(model, engine=opencl)
-    monkeypatch.setattr(rep._runtime.engine._storage, limit, 30_000)
+    monkeypatch.setattr(rep._runtime.engine.driver, limit, 30_000)
     for n in (100, 5, 6, 100, 7):
         x = random(n, 1)
         if n < 100:

@@ -72,7 +72,7 @@ def start_in_threads():
         barrier.wait()
         rep = backend.prepare(model, engine="opencl")
         assert_close(rep.run(random(3)), [random(3) * random(3, seed=seed)])
-        return rep._runtime.engine._context.int_ptr
+        return rep._runtime.engine.driver.context.int_ptr
 
     with concurrent.futures.ThreadPoolExecutor(6) as threads:
         assert len(set(threads.map(first_use, range(6)))) == 1

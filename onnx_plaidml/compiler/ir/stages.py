@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -23,8 +24,10 @@ class Reduction:
     aggregate: Aggregate
     axes: tuple[Index, ...]
     factors: tuple[Value, ...]
-    is_paired: bool = False
-    """Whether each factor holds two 16-bit numbers, to be multiplied pairwise."""
+    largest_factor: float = math.inf
+    """What is known about the factors' absolute values."""
+    dot: v.Dot | None = None
+    """If set, each cell of a factor holds several terms."""
 
     @property
     def dtype(self) -> DType:
@@ -43,8 +46,8 @@ class Reduction:
         """The accumulator after one more term."""
         if len(factors) == 1:
             return v.call(self.aggregate.function, factors[0], accumulator)
-        if self.is_paired:
-            return v.PairedProduct(factors[0], factors[1]) + accumulator
+        if self.dot:
+            return v.DotProduct(self.dot, factors[0], factors[1]) + accumulator
         if dtypes.is_float(self.dtype):
             return v.MultiplyAdd(factors[0], factors[1], accumulator)
         return factors[0] * factors[1] + accumulator

@@ -6,7 +6,6 @@ Values are interned, so equal expressions are one object and are computed once.
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,9 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from onnx_plaidml.dtypes import BOOL, INT64, Array, DType
+from onnx_plaidml.compiler.ir.recipes import Recipe
+from onnx_plaidml.dtypes import BOOL, INT64, DType
+from onnx_plaidml.locks import new_lock
 from onnx_plaidml.tile import Function, Index, Size, integers
 from onnx_plaidml.tile.algebra import proves_nonnegative, recombined
 from onnx_plaidml.tile.functions import COMPARISONS
@@ -33,12 +34,24 @@ class Buffer:
 
     dtype: DType
     size: Size
-    contents: Callable[[], Array] | None = None
+    contents: Recipe | None = None
     """Makes the cells of a constant buffer, when they are about to be uploaded."""
 
 
+@dataclass(frozen=True)
+class Dot:
+    """A dot product of narrow integers, which lie side by side in one cell of the sum's type."""
+
+    operand: DType
+    accumulator: DType
+
+    @property
+    def terms(self) -> int:
+        return self.accumulator.itemsize // self.operand.itemsize
+
+
 _VALUES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
-_INTERNING = threading.Lock()
+_INTERNING = new_lock()
 
 
 class _Interned(type):
@@ -141,14 +154,15 @@ class MultiplyAdd(Value):
         return MultiplyAdd(*parts)
 
 
-class PairedProduct(Value):
-    """Of two int32, the product of the low halves plus that of the high halves, all signed."""
+class DotProduct(Value):
+    """The sum of the products of the terms that two cells hold."""
 
-    def __init__(self, a: Value, b: Value) -> None:
-        super().__init__(a.dtype, max(a.lanes, b.lanes), (a, b))
+    def __init__(self, dot: Dot, a: Value, b: Value) -> None:
+        super().__init__(dot.accumulator, max(a.lanes, b.lanes), (a, b))
+        self.dot = dot
 
     def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
-        return PairedProduct(*parts)
+        return DotProduct(self.dot, *parts)
 
 
 class Guarded(Value):

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
 from onnx_plaidml.compiler.ir.values import Buffer, Value
+from onnx_plaidml.compiler.lower.dot_products import largest_factor
 from onnx_plaidml.compiler.lower.fusion import fuse
-from onnx_plaidml.compiler.lower.paired_integers import PairedProduct, pair_integers
 from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
 from onnx_plaidml.compiler.lower.wide_floats import widen_floats
+from onnx_plaidml.compiler.target import Rewrites
 from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, total
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import recombined
@@ -43,7 +42,7 @@ class Place:
     def new(tensor: t.Tensor, is_output: bool = False) -> Place:
         contents = None
         if isinstance(tensor, t.Constant) and not is_output:
-            contents = functools.partial(np.ascontiguousarray, tensor.array)
+            contents = Given(tensor.array)
         return Place(Buffer(tensor.dtype, tensor.size, contents), 0, strides_of(tensor.shape))
 
     def address(self, cell: Sequence[Size]) -> Size:
@@ -60,13 +59,13 @@ def stages_for(
     program: Program,
     inputs: Sequence[Place | Value],
     outputs: Sequence[Place],
-    is_cpu: bool,
+    rewrites: Rewrites,
     depth: int = 0,
 ) -> list[Step]:
     """Stages that read the inputs from, and write the outputs to, the given places."""
-    program = choose_layouts(widen_floats(program) if is_cpu else program)
-    program, padded = pad_thin_inputs(pair_integers(program) if is_cpu else program)
-    return _Stager(program, padded, inputs, is_cpu, depth).stages(outputs)
+    program = choose_layouts(widen_floats(program) if rewrites.wide_floats else program)
+    program, padded = pad_thin_inputs(program)
+    return _Stager(program, padded, inputs, rewrites, depth).stages(outputs)
 
 
 class _Stager:
@@ -75,10 +74,10 @@ class _Stager:
         program: Program,
         also_stored: set[t.Tensor],
         inputs: Sequence[Place | Value],
-        is_cpu: bool,
+        rewrites: Rewrites,
         depth: int,
     ) -> None:
-        self._program, self._is_cpu, self._depth = program, is_cpu, depth
+        self._program, self._rewrites, self._depth = program, rewrites, depth
         self._fusion = fuse(program, also_stored)
         self._places: dict[t.Tensor, Place | Value] = dict(zip(program.inputs, inputs, strict=True))
         self._formulas: dict[tuple[t.Tensor, Shape], Value] = {}
@@ -167,9 +166,7 @@ class _Stager:
         identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
         factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
         reduced = tuple(index for index in terms if index.extent != 1)
-        reduction = Reduction(
-            contraction.aggregate, reduced, factors, isinstance(contraction, PairedProduct)
-        )
+        reduction = Reduction(contraction.aggregate, reduced, factors, largest_factor(contraction))
         inner = dict(self._origins)
         self._origins = {}
         self._results[contraction] = reduction.result
@@ -206,7 +203,7 @@ class _Stager:
         for tensor in body.outputs:
             label(tensor, scan.origin)
         outputs = [history.row(step + 1)]
-        return Repeat(step, stages_for(body, inputs, outputs, self._is_cpu, self._depth + 1))
+        return Repeat(step, stages_for(body, inputs, outputs, self._rewrites, self._depth + 1))
 
     def _at(self, tensor: t.Tensor, cell: Shape) -> Value:
         """The formula for one cell."""

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.recipes import Converted
 from onnx_plaidml.compiler.ir.stages import Stage, Step, stages_in
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.dtypes import FLOAT16, FLOAT32
@@ -50,7 +51,7 @@ def _fits(buffer: Buffer) -> bool:
 
 def _narrowed(buffer: Buffer) -> Buffer:
     contents = buffer.contents
-    return Buffer(FLOAT16, buffer.size, contents and (lambda: contents().astype(FLOAT16)))
+    return Buffer(FLOAT16, buffer.size, contents and Converted(contents, FLOAT16))
 
 
 def _on(stage: Stage, narrow: dict[Buffer, Buffer]) -> Stage:

@@ -1,107 +1,52 @@
 """The engine for one OpenCL device."""
 
-import copy
 import dataclasses
-import functools
 import os
 import warnings
 
 import pyopencl as cl
 
-from onnx_plaidml import dtypes
+from onnx_plaidml import compiler, dtypes
 from onnx_plaidml.compiler.target import Target, cpu_target, gpu_target, modest
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.engines.opencl.compiler import generate, problems_of
+from onnx_plaidml.engines.opencl.driver import OpenCLDriver
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
-from onnx_plaidml.engines.opencl.executable import OpenCLExecutable
-from onnx_plaidml.engines.opencl.programs import Built
-from onnx_plaidml.engines.opencl.storage import Storage, driver_errors
-from onnx_plaidml.engines.opencl.tuning import search
-from onnx_plaidml.engines.opencl.tuning.store import Store
-from onnx_plaidml.engines.protocol import Device, Progress, Settings, Tuned
+from onnx_plaidml.engines.opencl.printer import OpenCLPrinter, printer_for
+from onnx_plaidml.engines.protocol import Device, Progress
+from onnx_plaidml.engines.runtime.engine import GeneratingEngine
+from onnx_plaidml.engines.runtime.executable import ModuleExecutable
 from onnx_plaidml.errors import DeviceError, FallbackWarning
 from onnx_plaidml.tile import Program
 
-_MAX_PROGRAMS = 64
 _LONGEST_REASON = 400
 
 
-class OpenCLEngine:
-    takes_small_sizes = True
-
+class OpenCLEngine(GeneratingEngine):
     def __init__(self, device: Device, handle: cl.Device, target: Target | None = None) -> None:
-        self.device = device
-        self.target = target or target_for(handle)
+        super().__init__(device, OpenCLDriver(handle), target or target_for(handle))
         self._handle = handle
         self._has_float64 = "cl_khr_fp64" in handle.extensions
-        with driver_errors("open the device"):
-            self._context = cl.Context([handle])
-            self._storage = Storage(self._context)
-        self._program = functools.lru_cache(_MAX_PROGRAMS)(functools.partial(Built, self._context))
 
-    def configured(self, settings: Settings) -> "OpenCLEngine":
-        """An engine that shares this one's context."""
-        engine = copy.copy(self)
-        engine.target = dataclasses.replace(
-            self.target,
-            winograd=settings.winograd,
-            stores_half=settings.precision == "float16" and not self.target.is_cpu,
-            has_half_arithmetic=self.target.has_half_arithmetic and settings.precision != "float32",
-        )
-        return engine
-
-    @property
-    def store(self) -> Store:
-        """Where this device's tuning results are."""
-        handle, target = self._handle, self.target
-        return Store(
-            {
-                "name": handle.name.strip(),
-                "platform": handle.platform.version.strip(),
-                "driver": handle.driver_version.strip(),
-                "cores": target.cores,
-                "schedules": "cpu" if target.is_cpu else "gpu",
-                "winograd": target.winograd,
-                "half_arithmetic": target.has_half_arithmetic,
-            }
-        )
-
-    def tune(self, program: Program, seconds: float, progress: Progress | None) -> list[Tuned]:
-        problems = problems_of(program, self.target)
-        return search.tune(problems, self._context, self.target, self.store, seconds, progress)
+    def printer(self, target: Target) -> OpenCLPrinter:
+        return printer_for(target)
 
     def supports(self, dtype: DType) -> bool:
-        if dtype == dtypes.FLOAT64:
-            return self._has_float64
-        return dtypes.is_arithmetic(dtype) or dtype.itemsize == 1
+        return self._has_float64 if dtype == dtypes.FLOAT64 else super().supports(dtype)
 
-    def compile(self, program: Program, progress: Progress | None = None) -> OpenCLExecutable:
+    def compile(self, program: Program, progress: Progress | None = None) -> ModuleExecutable:
         try:
-            return self._compile(program, self._tuned_target(), progress)
+            return super().compile(program, progress)
         except DeviceError as error:
             if self.target.is_cpu or not isinstance(error.__cause__, cl.Error):
                 raise
             # Only the driver knows a kernel's registers, which limit the size of its groups.
-            executable = self._compile(program, modest(self.target), progress)
+            target = modest(self.target)
+            module = compiler.generate(program, target, self.printer(target))
+            executable = self.load(module, progress)
             reason = " ".join(str(error).split())[:_LONGEST_REASON]
             message = f"{self.device.id} uses small work-groups, which are slower, because {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=1)
             return executable
-
-    def source(self, program: Program) -> str:
-        """The OpenCL C that `compile` builds."""
-        return generate(program, self._tuned_target()).source
-
-    def _tuned_target(self) -> Target:
-        tuned = {key: record.choices for key, record in self.store.read().items() if record.choices}
-        return dataclasses.replace(self.target, tuned=tuned)
-
-    def _compile(
-        self, program: Program, target: Target, progress: Progress | None
-    ) -> OpenCLExecutable:
-        module = generate(program, target)
-        with driver_errors("compile the model"):
-            return OpenCLExecutable(module, self._program, self._storage, target, progress)
 
 
 def target_for(handle: cl.Device) -> Target:

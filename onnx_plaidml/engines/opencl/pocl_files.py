@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onnx_plaidml import cache
-from onnx_plaidml.engines.opencl import exiting, workspace
+from onnx_plaidml.engines.opencl import workspace
+from onnx_plaidml.engines.runtime import exiting
 
 _PROGRAM_FOLDERS = "??/*"
 

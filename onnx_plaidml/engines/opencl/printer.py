@@ -2,60 +2,65 @@
 
 import contextlib
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
 
 from onnx_plaidml.compiler.ir import kernel as k
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.engines.opencl.spelling import Speller, number, spread, stored_type, value_type
+from onnx_plaidml.compiler.printing import KernelWalker, Printed, Scope, comparisons
+from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.engines.opencl.spelling import (
+    Dialect,
+    Speller,
+    number,
+    spread,
+    stored_type,
+    value_type,
+)
 from onnx_plaidml.tile import Index, Size, algebra, integers
 from onnx_plaidml.tile.integers import Atom
-from onnx_plaidml.tile.sizes import unravel
+
+_DOUBLE = re.compile(r"\bdouble")
 
 
-@dataclass(frozen=True)
-class Printed:
-    """A kernel's text from its parameters on, so that equal kernels have equal text."""
+class OpenCLPrinter:
+    def __init__(self, dialect: Dialect, is_padded: bool) -> None:
+        """`is_padded` says that more work items may be launched than a kernel has."""
+        self._speller, self._is_padded = Speller(dialect), is_padded
+        self._uses_double = False
 
-    text: str
-    buffers: tuple[Buffer, ...]
-    sizes: tuple[Size, ...]
-    """The integer arguments, which follow the buffers."""
+    def print(self, kernel: k.Kernel, has_long_indexes: bool) -> Printed:
+        walker = _Walker(kernel, self._speller, "long" if has_long_indexes else "int")
+        printed = walker.print(self._is_padded)
+        self._uses_double |= bool(_DOUBLE.search(printed.text))
+        return printed
+
+    def named(self, name: str, text: str) -> str:
+        return f"kernel void {name}{text}"
+
+    def header(self) -> str:
+        text = "".join(f"{line}\n" for line in self._speller.definitions.values())
+        needs_double = self._uses_double or _DOUBLE.search(text)
+        return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" + text if needs_double else text
 
 
-@dataclass
-class _Scope:
-    lines: list[str] = field(default_factory=list)
-    names: dict[Any, str] = field(default_factory=dict)
-    """The identifiers of the indexes, atoms, values and buffers defined here."""
+def printer_for(target: Target) -> OpenCLPrinter:
+    dialect = Dialect.OPERATORS if target.is_cpu else Dialect.BUILT_INS
+    return OpenCLPrinter(dialect, is_padded=target.group_size > 1)
 
 
-def print_kernel(kernel: k.Kernel, speller: Speller, index_type: str, is_padded: bool) -> Printed:
-    """`is_padded` says that more work items may be launched than the kernel has."""
-    return _Printer(speller, index_type).print(kernel, is_padded)
-
-
-class _Printer:
+class _Walker(KernelWalker):
     """Names each subexpression once. Index arithmetic moves to the outermost possible scope."""
 
-    def __init__(self, speller: Speller, index_type: str) -> None:
+    def __init__(self, kernel: k.Kernel, speller: Speller, index_type: str) -> None:
+        super().__init__(kernel)
         self._speller, self._int = speller, index_type
-        self._scopes = [_Scope()]
-        self._counts: Counter[str] = Counter()
-        self._buffers: dict[Buffer, str] = {}
         self._spaces: dict[Buffer, str] = {}
         self._aliases: set[Buffer] = set()
         self._shares_global = False
-        self._written: set[Buffer] = set()
-        self._sizes: dict[Atom, str] = {}
-        self._changing: list[tuple[_Scope, Value]] = []
-        self._is_changing: dict[Value, bool] = {}
 
-    def print(self, kernel: k.Kernel, is_padded: bool) -> Printed:
-        self._written = set(_stored_to(kernel.body))
+    def print(self, is_padded: bool) -> Printed:
+        kernel = self._kernel
         for buffer in kernel.shared:
             self._declare(buffer, "local ", "shared")
         item = Index("item", kernel.items // (kernel.group_size or 1), is_axis=False)
@@ -65,15 +70,14 @@ class _Printer:
             self._line(f"const {self._int} {self._bind(kernel.thread)} = get_local_id(0);")
         elif is_padded:
             self._line(f"if ({self._size(item)} >= {self._size(kernel.items)}) return;")
-        positions = unravel(item, [index.extent for index in kernel.grid])
-        self._block([*map(k.Let, kernel.grid, positions), *kernel.body])
+        self._body(item)
         parameters = [self._parameter(buffer, name) for buffer, name in self._buffers.items()]
         parameters += [f"const {self._int} {name}" for name in self._sizes.values()]
         body = "".join(f"  {line}\n" for line in self._scopes[0].lines)
         size = kernel.group_size
         required = f"\n__attribute__((reqd_work_group_size({size}, 1, 1)))" if size else ""
         text = "(\n    " + ",\n    ".join(parameters) + f"){required}\n{{\n{body}}}\n"
-        return Printed(text, tuple(self._buffers), tuple(map(integers.as_poly, self._sizes)))
+        return self._printed(text)
 
     def _parameter(self, buffer: Buffer, name: str) -> str:
         pointer = f"{stored_type(buffer.dtype)}*"
@@ -81,12 +85,6 @@ class _Printer:
             return f"global const {pointer} restrict {name}"
         # With `restrict`, a compiler may move an access across a barrier.
         return f"global {pointer} {'' if self._shares_global else 'restrict '}{name}"
-
-    def _block(self, statements: Sequence[k.Statement]) -> None:
-        for statement in statements:
-            self._statement(statement)
-            if not isinstance(statement, k.Let | k.Pointer | k.Prefetch):
-                self._forget_changing()
 
     def _statement(self, s: k.Statement) -> None:
         match s:
@@ -180,10 +178,7 @@ class _Printer:
         else:
             text, name = self._expression(value), self._name("t")
             self._line(f"const {kind} {name} = {text};")
-        self._scopes[-1].names[value] = name
-        if self._can_change(value):
-            self._changing.append((self._scopes[-1], value))
-        return name
+        return self._remember(value, name)
 
     def _inline(self, value: Value, lanes: int) -> str:
         """The value without a name of its own, where it needs none."""
@@ -209,7 +204,7 @@ class _Printer:
             case v.MultiplyAdd():
                 a, b, c = (self._spread(part, value.lanes) for part in value.parts)
                 return f"{a} * {b} + {c}"
-            case v.PairedProduct():
+            case v.DotProduct():
                 a, b = (self._spread(part, value.lanes) for part in value.parts)
                 return f"{self._speller.paired_product(value.lanes)}({a}, {b})"
             case v.Integer():
@@ -220,29 +215,13 @@ class _Printer:
                 return f"{self._value(value.parts[0])}.s{''.join(f'{n:x}' for n in value.chosen)}"
         raise AssertionError(f"{value} is used outside the scope that declares it")
 
-    def _can_change(self, value: Value) -> bool:
-        if value not in self._is_changing:
-            reads_output = isinstance(value, v.Load) and value.buffer in self._written
-            changes = value.is_variable or reads_output or any(map(self._can_change, value.parts))
-            self._is_changing[value] = changes
-        return self._is_changing[value]
-
-    def _forget_changing(self) -> None:
-        for scope, value in self._changing:
-            del scope.names[value]
-        self._changing.clear()
-
     def _condition(self, condition: v.Conditions | Value) -> str:
         if isinstance(condition, Value):
             return self._value(condition)
         tests = []
-        waiting = list(condition)
-        while waiting:
-            size = waiting.pop(0)
-            opposite = [c for c in waiting if isinstance(span := c + size, int) and span >= 0]
-            if opposite:  # two bounds on one position are a single unsigned comparison
-                waiting.remove(opposite[0])
-                tests.append(f"(u{self._int})({self._size(size)}) <= {size + opposite[0]}")
+        for size, most in comparisons(condition):
+            if most is not None:
+                tests.append(f"(u{self._int})({self._size(size)}) <= {most}")
                 continue
             terms = integers.terms_of(size).items()
             negative = integers.from_terms({m: -c for m, c in terms if c < 0})
@@ -251,25 +230,17 @@ class _Printer:
 
     def _place(self, buffer: Buffer, address: Size) -> tuple[str, str, str]:
         """The address space, the array and the address."""
-        name = self._find(buffer) or self._buffers.get(buffer)
-        if name is None:
-            role = "out" if buffer in self._written else "weights" if buffer.contents else "in"
-            name = self._buffers[buffer] = self._name(role)
+        name = self._buffer(buffer)
         return self._spaces.get(buffer, "global "), name, self._size(address)
 
     def _size(self, size: Size) -> str:
         return integers.spell(size, self._atom)
 
     def _atom(self, atom: Atom) -> str:
-        if known := self._find(atom.owner if isinstance(atom, integers.Counter) else atom):
+        if known := self._named_atom(atom):
             return known
-        if isinstance(atom, integers.Counter) or not atom.indexes:  # the host supplies it
-            return self._sizes.get(atom) or self._sizes.setdefault(atom, self._name("size"))
         text = self._lookup(atom) if isinstance(atom, v.Lookup) else self._operation(atom)
-        scope = self._scopes[-1]
-        if v.DATA not in atom.indexes:
-            inner = (s for s in reversed(self._scopes) if any(i in s.names for i in atom.indexes))
-            scope = next(inner, self._scopes[0])
+        scope = self._outermost(atom.indexes)
         name = scope.names[atom] = self._name("i")
         scope.lines.append(f"const {self._int} {name} = {text};")
         return name
@@ -291,28 +262,13 @@ class _Printer:
         # Mesa 22's llvmpipe gets a signed comparison with a widened int wrong.
         return f"(ulong){value} <= (ulong)({last}) ? {value} : {value} < 0 ? 0 : {last}"
 
-    def _find(self, thing: Any) -> str | None:
-        for scope in reversed(self._scopes):
-            if thing in scope.names:
-                return scope.names[thing]
-        return None
-
     def _bind(self, index: Index) -> str:
         name = self._scopes[-1].names[index] = self._name(index.name)
         return name
 
-    def _name(self, hint: str) -> str:
-        # The underscore keeps clear of OpenCL's own names, such as float4.
-        stem = re.sub(r"[^a-z]", "", hint) or "i"
-        self._counts[stem] += 1
-        return f"{stem}_{self._counts[stem] - 1}"
-
-    def _line(self, text: str) -> None:
-        self._scopes[-1].lines.append(text)
-
     @contextlib.contextmanager
     def _scope(self, *header: str, into: list[str] | None = None) -> Iterator[None]:
-        self._scopes.append(_Scope())
+        self._scopes.append(Scope())
         yield
         lines = self._scopes.pop().lines
         target = self._scopes[-1].lines if into is None else into
@@ -322,13 +278,3 @@ class _Printer:
             *(f"  {line}" for line in lines),
             "}",
         ]
-
-
-def _stored_to(statements: Sequence[k.Statement]) -> Iterator[Buffer]:
-    for statement in statements:
-        if isinstance(statement, k.Store):
-            yield statement.buffer
-        elif isinstance(statement, k.Loop):
-            yield from _stored_to(statement.body)
-        elif isinstance(statement, k.Branch):
-            yield from _stored_to([*statement.body, *statement.otherwise])

@@ -6,7 +6,6 @@ every later build then waits a minute and fails.
 
 import contextlib
 import linecache
-import re
 import threading
 import warnings
 
@@ -17,31 +16,7 @@ from onnx_plaidml import cache
 from onnx_plaidml.engines.opencl import pocl_files
 from onnx_plaidml.engines.opencl.process import signals_kept
 
-_LARGEST_PART = 256 * 1024  # characters; about a second's work for PoCL
-_MOST_KERNELS_IN_A_PART = 64
-
 _building = threading.Lock()
-
-
-def parts_of(source: str) -> list[tuple[str, list[str]]]:
-    """Sources of bounded size, each with the names of its kernels.
-
-    Ctrl-C cannot end a build, and PoCL's work on each kernel grows with the whole program.
-    """
-    header, *kernels = re.split(r"(?m)^(?=kernel void )", source)
-    parts: list[list[str]] = []
-    size = 0
-    for kernel in kernels:
-        size += len(kernel)
-        if not parts or size > _LARGEST_PART or len(parts[-1]) == _MOST_KERNELS_IN_A_PART:
-            parts.append([])
-            size = len(kernel)
-        parts[-1].append(kernel)
-    return [(header + "".join(part), list(map(_name_of, part))) for part in parts]
-
-
-def _name_of(kernel: str) -> str:
-    return kernel[len("kernel void ") : kernel.index("(")].strip()
 
 
 class Built:

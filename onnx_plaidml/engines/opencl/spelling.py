@@ -1,5 +1,6 @@
 """How types, numbers, memory accesses and Tile's functions are written in OpenCL C 1.2."""
 
+import enum
 import math
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir.values import HALF, Call, Literal
-from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, DType
 from onnx_plaidml.tile import Function as F
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -77,13 +78,20 @@ def _with_lanes(name: str, lanes: int) -> str:
     return name if lanes == 1 else f"{name}{lanes}"
 
 
+class Dialect(enum.Enum):
+    """How vectors are loaded, stored and converted."""
+
+    BUILT_INS = enum.auto()
+    OPERATORS = enum.auto()
+    """For CPU drivers. The embedded PoCL does not inline built-in functions: with vload, vstore
+    or convert in a loop, a product runs at a tenth of its speed."""
+
+
 class Speller:
     """Spells operations, and collects the definitions that they need at the top of a program."""
 
-    def __init__(self, is_cpu: bool) -> None:
-        # The embedded PoCL does not inline built-in functions: with vload, vstore or convert
-        # in a loop, a product runs at a tenth of its speed. CPUs get operators and casts instead.
-        self._is_cpu = is_cpu
+    def __init__(self, dialect: Dialect) -> None:
+        self._uses_operators = dialect is Dialect.OPERATORS
         self.definitions: dict[str, str] = {}
 
     def floor_divide(self, index_type: str) -> str:
@@ -95,12 +103,15 @@ class Speller:
         self, dtype: DType, lanes: int, space: str, array: str, address: str, aligned: bool = False
     ) -> str:
         """A GPU moves a vector in one instruction only if it is known to be `aligned`."""
-        aligned = aligned and lanes > 1 and not self._is_cpu
+        aligned = aligned and lanes > 1 and not self._uses_operators
+        if self._moves_bits(dtype, lanes):
+            bits = self.load(UINT16, lanes, space, f"(({space}ushort*){array})", address)
+            return self._bitcast(bits, UINT16, dtype, lanes)
         if dtype == FLOAT16:
             function = _with_lanes("vloada_half" if aligned else "vload_half", lanes)
             return f"{function}(0, {array} + ({address}))"
         cells = f"{array}[{address}]"
-        if lanes > 1 and self._is_cpu:
+        if lanes > 1 and self._uses_operators:
             cells = f"*(const {space}{self._unaligned(dtype, lanes)}*)&{cells}"
         elif aligned:
             cells = f"*(const {space}{stored_type(dtype)}{lanes}*)&{cells}"
@@ -120,7 +131,10 @@ class Speller:
         value: str,
         aligned: bool = False,
     ) -> str:
-        aligned = aligned and lanes > 1 and not self._is_cpu
+        aligned = aligned and lanes > 1 and not self._uses_operators
+        if self._moves_bits(dtype, lanes):
+            bits = self._bitcast(value, dtype, UINT16, lanes)
+            return self.store(UINT16, lanes, space, f"(({space}ushort*){array})", address, bits)
         if dtype == FLOAT16:
             function = _with_lanes("vstorea_half" if aligned else "vstore_half", lanes)
             return f"{function}_rte({value}, 0, {array} + ({address}));"
@@ -130,7 +144,7 @@ class Speller:
             value = self._convert(f"{value} & 1", "uchar", lanes)
         if lanes == 1:
             return f"{array}[{address}] = {value};"
-        if self._is_cpu:
+        if self._uses_operators:
             return f"*({space}{self._unaligned(dtype, lanes)}*)&{array}[{address}] = {value};"
         if aligned:
             return f"*({space}{stored_type(dtype)}{lanes}*)&{array}[{address}] = {value};"
@@ -187,6 +201,10 @@ class Speller:
             return f"{a} {_INFIX[function]} {b}"
         return f"{_BUILT_IN_NAMES.get(function, function.value)}({', '.join(texts)})"
 
+    def _moves_bits(self, dtype: DType, lanes: int) -> bool:
+        """PoCL 3.1's vload_half and vstore_half crash on a vector that is not aligned."""
+        return dtype == FLOAT16 and lanes > 1 and self._uses_operators
+
     def _cast(self, text: str, source: DType, target: DType, lanes: int) -> str:
         if HALF in (source, target):
             self.definitions["half"] = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
@@ -237,7 +255,7 @@ class Speller:
     def _convert(self, text: str, scalar_type: str, lanes: int) -> str:
         if lanes == 1:
             return f"({scalar_type})({text})"
-        if not self._is_cpu:
+        if not self._uses_operators:
             return f"convert_{scalar_type}{lanes}({text})"
         self.definitions["CONVERT"] = (
             "#ifdef __clang__\n#define CONVERT(x, T) __builtin_convertvector(x, T)\n"

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from onnx_plaidml import cache
-from onnx_plaidml.engines.opencl import exiting
+from onnx_plaidml.engines.runtime import exiting
 from onnx_plaidml.errors import DeviceError
 
 _PREFIX = "onnx-plaidml-kernels-"

@@ -4,47 +4,56 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-import re
 from unittest import mock
 
 import numpy as np
 
-from onnx_plaidml import backend
+from onnx_plaidml import backend, compiler
 from onnx_plaidml.compiler import schedules
 from onnx_plaidml.compiler.choices import Chooser
 from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
-from onnx_plaidml.engines.opencl import compiler, engine
+from onnx_plaidml.engines.opencl.printer import printer_for
 from tests.engines.gpu.problems import random_target
 from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case
 from tests.support import assert_close
 
 
-def engine_for(target):
-    opened = copy.copy(choice.open_engine(None, "opencl"))
+def module_for(program, target):
+    """In OpenCL C. This needs no device."""
+    return compiler.generate(program, target, printer_for(target))
+
+
+def engine_for(target, engine="opencl"):
+    opened = copy.copy(choice.open_engine(None, engine))
     opened.target = target
     return opened
 
 
 @contextlib.contextmanager
-def scheduled_for(target):
+def scheduled_for(target, engine="opencl"):
     """Makes `prepare` use a target, and collects the modules that are generated."""
-    modules = []
+    with running_on(engine_for(target, engine)) as modules:
+        yield modules
 
-    def generate(program, target):
-        modules.append(compiler.generate(program, target))
+
+@contextlib.contextmanager
+def running_on(engine):
+    modules, original = [], compiler.generate
+
+    def generate(*arguments):
+        modules.append(original(*arguments))
         return modules[-1]
 
     with (
-        mock.patch.object(choice, "open_engine", return_value=engine_for(target)),
-        mock.patch.object(engine, "generate", generate),
+        mock.patch.object(choice, "open_engine", return_value=engine),
+        mock.patch.object(compiler, "generate", generate),
     ):
         yield modules
 
 
 def schedules_in(modules):
-    launches = (launch for module in modules for launch in compiler.launches_in(module.steps))
-    return [re.match(r"\D+", launch.name)[0] for launch in launches]
+    return [launch.schedule for module in modules for launch in module.launches]
 
 
 def check_model(model, feed_sets, target, share=1e-5, **options):
@@ -99,8 +108,8 @@ def check_with_choices(model, feed_sets, choices):
         __bool__ = __contains__ = lambda *_: True
         __missing__ = lambda *_: choices  # noqa: E731
 
-    def generate(program, target):
-        return original(program, dataclasses.replace(target, tuned=Everywhere()))
+    def generate(program, target, printer):
+        return original(program, dataclasses.replace(target, tuned=Everywhere()), printer)
 
     original = compiler.generate
     with mock.patch.object(compiler, "generate", generate):

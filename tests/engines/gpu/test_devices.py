@@ -8,7 +8,6 @@ import pytest
 from onnx_plaidml import backend, dtypes, tile, zoo
 from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
-from onnx_plaidml.engines.opencl.compiler import generate
 from onnx_plaidml.errors import FallbackWarning
 from tests.engines.gpu import checks, problems
 from tests.support import assert_close, node_model, oracle, parse, random
@@ -116,11 +115,11 @@ def matrix_product(rows, depth, columns):
 
 @pytest.mark.parametrize("rows, is_long", [(2**20, False), (2**26, True)])
 def test_only_huge_tensors_get_64_bit_indexes(rows, is_long):
-    (launch,) = generate(matrix_product(rows, 64, 64), gpu_target()).steps
+    (launch,) = checks.module_for(matrix_product(rows, 64, 64), gpu_target()).steps
     assert launch.has_long_indexes == is_long
 
 
 def test_partial_sums_stay_within_the_largest_allocation():
     program = matrix_product(32, 4096, 64)
     roomy, tight = (dataclasses.replace(gpu_target(), largest_buffer=n) for n in (2**20, 2**13))
-    assert [len(generate(program, target).steps) for target in (roomy, tight)] == [2, 1]
+    assert [len(checks.module_for(program, target).steps) for target in (roomy, tight)] == [2, 1]

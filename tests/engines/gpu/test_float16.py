@@ -33,7 +33,7 @@ def two_convolutions(scale=1):
 def narrow_buffers(model, feed_sets, share, precision):
     """How many float16 buffers hold weights, and how many hold results."""
     (module,) = checks.check_model(model, feed_sets, gpu_target(), share, precision=precision)
-    narrow = {b for launch in module.steps for b in launch.buffers if b.dtype == np.float16}
+    narrow = [buffer for buffer in module.buffers if buffer.dtype == np.float16]
     return sum(bool(b.contents) for b in narrow), sum(not b.contents for b in narrow)
 
 

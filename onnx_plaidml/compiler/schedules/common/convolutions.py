@@ -6,20 +6,19 @@ a last transform gives the results. That takes 4 (or 2.25) times fewer multiplic
 near 5e-6 of the largest result, and a NaN or infinity spreads over its whole patch.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
+from onnx_plaidml.compiler.ir.recipes import Recipe, Transformed
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
 from onnx_plaidml.compiler.schedules.common.vectors import has_unit_stride
 from onnx_plaidml.compiler.schedules.common.winograd_transforms import TRANSFORMS, Transform
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.dtypes import FLOAT32, Array
+from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, integers
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.sizes import estimate, unravel
@@ -37,7 +36,7 @@ class Convolution:
     problem: Product
     taps: tuple[Index, Index]
     channel: Index
-    filters: Callable[[], Array]
+    filters: Recipe
     """As [r, s, channel, feature]."""
     transform: Transform
 
@@ -87,7 +86,7 @@ def choose(problem: Product, target: Target) -> Convolution | None:
     """
     forms = {
         _Patch(form.transform.outputs): form
-        for form in (_forms(problem) if target.winograd else ())
+        for form in (_forms(problem) if target.options.winograd else ())
         if form.largest_buffer() <= target.largest_buffer
     }
     if not forms:
@@ -128,7 +127,7 @@ def products(conv: Convolution, patches: Size, inputs: Buffer, sums: Buffer) -> 
     channels, features = conv.widths
     point, patch = Index("point", conv.points), Index("patch", patches, is_axis=False)
     c, f = Index("c", channels), Index("f", features)
-    contents = functools.partial(conv.transform.filters, conv.filters)
+    contents = Transformed(conv.filters, conv.transform.filter)
     weights = Buffer(FLOAT32, conv.points * channels * features, contents)
     factors = (
         v.load(inputs, patch * conv.patch_size(channels) + point * channels + c),

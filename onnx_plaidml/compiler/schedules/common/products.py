@@ -1,14 +1,12 @@
 """Recognise the stages that are matrix-shaped contractions, convolution included."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.recipes import Recipe, Strided
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Value
-from onnx_plaidml.dtypes import Array
 from onnx_plaidml.tile import Index, Size, integers, product
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.sizes import estimate
@@ -71,8 +69,8 @@ def _stride(factor: Value, axis: Index) -> float:
     return float("inf") if step is None else abs(estimate(step))
 
 
-def constant_cells(value: Value, axes: Sequence[Index]) -> Callable[[], Array] | None:
-    """If `value` is a plain read of a constant, a function that gives it for all of `axes`."""
+def constant_cells(value: Value, axes: Sequence[Index]) -> Recipe | None:
+    """If `value` is a plain read of a constant, its cells for all of `axes`."""
     if not isinstance(value, v.Load) or not (contents := value.buffer.contents):
         return None
     offset = integers.substitute(value.address, dict.fromkeys(axes, 0))
@@ -80,13 +78,5 @@ def constant_cells(value: Value, axes: Sequence[Index]) -> Callable[[], Array] |
     numbers = [offset, *steps, *(axis.extent for axis in axes)]
     if not all(isinstance(number, int) for number in numbers):
         return None
-
-    def cells() -> Array:
-        flat = contents().reshape(-1)
-        shape = [int(axis.extent) for axis in axes]
-        strides = [int(step or 0) * flat.itemsize for step in steps]
-        return np.ndarray(
-            shape, flat.dtype, flat.view(np.uint8), int(offset) * flat.itemsize, strides
-        )
-
-    return cells
+    shape = tuple(int(axis.extent) for axis in axes)
+    return Strided(contents, int(offset), shape, tuple(int(step or 0) for step in steps))

@@ -6,10 +6,8 @@ They evaluate polynomials at 0, 1, -1 (and 2, -2) and infinity, and interpolate 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnx_plaidml.compiler.ir.values import MultiplyAdd, Value, literal
-from onnx_plaidml.dtypes import FLOAT32, Array
+from onnx_plaidml.dtypes import FLOAT32
 
 Values = Sequence[Value]
 
@@ -24,11 +22,6 @@ class Transform:
     @property
     def inputs(self) -> int:
         return self.outputs + 2
-
-    def filters(self, weights: Callable[[], Array]) -> Array:
-        """From [r, s, ...] to [point, everything else]."""
-        both_axes = np.kron(self.filter, self.filter).astype(FLOAT32)
-        return both_axes @ weights().astype(FLOAT32, order="C").reshape(9, -1)
 
 
 def _plus(a: Value, factor: float, b: Value) -> Value:

@@ -1,24 +1,17 @@
 """Lay out a product's weights in the order in which its innermost loop reads them."""
 
-import functools
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.recipes import InPanels
 from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common.products import constant_cells
-from onnx_plaidml.dtypes import Array
 from onnx_plaidml.tile import Index, Size, ceil_divide, product
 from onnx_plaidml.tile.sizes import ravel
-
-_ALIGNMENT = 128
-"""Lets a CPU driver use the packed array itself, without a copy."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ def pack(
     size = product(axis.extent for axis in batch) * count * panel_size
     dtype = dtypes.widened(weights.dtype)
     if cells := constant_cells(weights, (*batch, *depth, column)):
-        contents = functools.partial(_in_panels, cells, len(batch), width, dtype)
+        contents = InPanels(cells, len(batch), width, dtype)
         return Panels(Buffer(dtype, size, contents), batch, count, panel_size), []
     panel, inside = Index("panel", count, is_axis=False), Index("inside", width)
     position = panel * width + inside
@@ -61,18 +54,3 @@ def pack(
     stage = Stage(origins, axes, buffer, ravel(axes, [axis.extent for axis in axes]), value)
     stage = stage.at({axis: 0 for axis in axes if axis.extent == 1})
     return Panels(buffer, batch, count, panel_size), [stage]
-
-
-def _in_panels(
-    cells: Callable[[], Array], batch_rank: int, width: int, dtype: dtypes.DType
-) -> Array:
-    weights = cells()
-    *leading, columns = weights.shape
-    shape = (*leading[:batch_rank], -(-columns // width), *leading[batch_rank:], width)
-    size = math.prod(shape) * dtype.itemsize
-    block = np.zeros(size + _ALIGNMENT, np.uint8)
-    panels = block[-block.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
-    for number, panel in enumerate(np.moveaxis(panels, batch_rank, 0)):
-        part = weights[..., number * width : (number + 1) * width]
-        panel[..., : part.shape[-1]] = part
-    return panels

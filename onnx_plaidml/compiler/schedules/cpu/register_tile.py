@@ -6,10 +6,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
+from onnx_plaidml.compiler.ir.recipes import Zeros
 from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common import spreading
@@ -192,4 +191,4 @@ def row_reader(k: KernelBuilder, value: Value, along: Index) -> Value:
 
 @functools.lru_cache(maxsize=64)
 def _zeros(size: int, dtype: DType) -> Buffer:
-    return Buffer(dtype, size, functools.partial(np.zeros, size, dtype))
+    return Buffer(dtype, size, Zeros(size, dtype))

@@ -1,18 +1,18 @@
 """Bring a slab of one factor of a product into local memory, by way of registers."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
+from onnx_plaidml.compiler.ir.recipes import Padded
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
 from onnx_plaidml.compiler.schedules.common.vectors import vectorise
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, below
-from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.dtypes import DType
 from onnx_plaidml.tile import Index, Size, ceil_divide, least
 from onnx_plaidml.tile.sizes import estimate, ravel
 
@@ -105,11 +105,5 @@ def arranged_weights(problem: Product) -> tuple[Value, Index]:
     column = Index("column", ceil_divide(problem.column.extent, LANES) * LANES)
     shape = [estimate(axis.extent) for axis in (*axes, column)]
     dtype = problem.weights.dtype
-    buffer = Buffer(dtype, int(np.prod(shape)), functools.partial(_padded, cells, shape, dtype))
+    buffer = Buffer(dtype, int(np.prod(shape)), Padded(cells, shape[-1]))
     return v.load(buffer, ravel([*axes, column], shape)), column
-
-
-def _padded(cells: Callable[[], Array], shape: Sequence[int], dtype: DType) -> Array:
-    weights, padded = cells(), np.zeros(shape, dtype)
-    padded[..., : weights.shape[-1]] = weights
-    return padded

@@ -79,7 +79,7 @@ def schedule(problem: Product, blocking: Blocking, target: Target) -> list[Kerne
 def _is_computed_in_half(problem: Product, target: Target) -> bool:
     is_narrow = problem.data.dtype == problem.weights.dtype == FLOAT16
     is_long = access.count_of(problem.depth) >= _FEWEST_TERMS_IN_HALF
-    return target.has_half_arithmetic and is_narrow and is_long
+    return target.computes_in_half and is_narrow and is_long
 
 
 class _Block:

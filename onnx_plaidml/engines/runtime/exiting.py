@@ -1,17 +1,17 @@
 """What happens when the interpreter exits.
 
 Python ends a daemon thread when it next wants the GIL, which aborts the process if the thread is
-inside pyopencl. So the exit waits for those that are, and keeps the others out.
+inside a driver. So the exit waits for those that are, and keeps the others out.
 """
 
 import atexit
-import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from types import TracebackType
 
-_inside: set[int] = set()
+_inside: list[int] = []
 _exiting_thread: int | None = None
 _chores: list[Callable[[], object]] = []
 
@@ -21,23 +21,23 @@ def at_exit(chore: Callable[[], object]) -> None:
     _chores.append(chore)
 
 
-@contextlib.contextmanager
-def delayed() -> Iterator[None]:
-    thread = threading.get_ident()
-    is_outermost = thread not in _inside
-    try:
-        _inside.add(thread)
-        stop_if_exiting()
-        yield
-    finally:
-        if is_outermost:
-            _inside.discard(thread)
+class Delaying:
+    """A `with` block that the exit waits for. Threads may share one."""
+
+    def __enter__(self) -> None:
+        _inside.append(threading.get_ident())
+        if _exiting_thread is not None:
+            stop_if_exiting()
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        _inside.remove(threading.get_ident())
 
 
 def stop_if_exiting() -> None:
     """Long work calls this between its steps."""
     if _exiting_thread is not None and _exiting_thread != threading.get_ident():
-        _inside.discard(threading.get_ident())
+        while threading.get_ident() in _inside:
+            _inside.remove(threading.get_ident())
         threading.Event().wait()
 
 
@@ -53,14 +53,14 @@ class _LastHandler:
         global _exiting_thread
         if self.is_due:
             _exiting_thread = threading.get_ident()
-            while _inside - {_exiting_thread}:
+            while set(_inside) - {_exiting_thread}:
                 time.sleep(0.001)
             while _chores:
                 _chores.pop()()
 
 
 def _start_afresh() -> None:
-    _inside.clear()
+    _inside[:] = [thread for thread in _inside if thread == threading.get_ident()]
     _chores.clear()
 
 

@@ -56,12 +56,23 @@ class Store:
         stored, path = {"version": VERSION, "device": self._device, "problems": problems}, self.path
         data = json.dumps(stored, indent=1).encode()
         try:
+            _require_known_version(path)
             cache.replace(path, data)
             _unsaved.pop(path, None)
         except OSError as error:
             if path not in _unsaved:
                 warnings.warn(f"tuning results cannot be saved: {error}", stacklevel=1)
             _unsaved[path] = data
+
+
+def _require_known_version(path: Path) -> None:
+    """A later release's results must not be lost."""
+    try:
+        version = json.loads(path.read_bytes())["version"]
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return
+    if version != VERSION:
+        raise OSError(f"{str(path)!r} is of version {version!r}, which this release does not know")
 
 
 def digest(value: Any) -> str:

@@ -3,10 +3,9 @@
 import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from onnx_plaidml.engines.opencl.executable import OpenCLExecutable, Recorded
-from onnx_plaidml.tile.integers import evaluate
+from onnx_plaidml.compiler.ir.module import Origin
+from onnx_plaidml.engines.runtime.executable import ModuleExecutable, Recorded
 
 
 @dataclass(frozen=True)
@@ -14,7 +13,7 @@ class KernelTime:
     """One launch."""
 
     kernel: str
-    origins: tuple[Any, ...]
+    origins: tuple[Origin, ...]
     start: float
     """In seconds, after the first kernel's start."""
     seconds: float
@@ -25,21 +24,21 @@ class KernelTime:
 
 
 def profile(executables: Iterable[object], run: Callable[[], object]) -> list[KernelTime]:
-    """Call `run`, and time what it launches through those of `executables` that are OpenCL's."""
+    """Call `run`, and time what it launches through those of `executables` that have kernels."""
     recorded: list[Recorded] = []
     with contextlib.ExitStack() as stack:
         for executable in list(executables):
-            if isinstance(executable, OpenCLExecutable):
+            if isinstance(executable, ModuleExecutable):
                 stack.enter_context(executable.recording(recorded))
         run()
     return [
         KernelTime(
             launch.name,
             launch.origins,
-            (event.profile.start - recorded[0][1].profile.start) * 1e-9,
-            (event.profile.end - event.profile.start) * 1e-9,
-            2 * evaluate(launch.multiplications, sizes),
-            sum(evaluate(buffer.size, sizes) * buffer.dtype.itemsize for buffer in launch.buffers),
+            (start - recorded[0][0].start) * 1e-9,
+            (end - start) * 1e-9,
+            2 * value_of(launch.multiplications),
+            sum(value_of(module.buffers[buffer].bytes) for buffer in launch.buffers),
         )
-        for launch, event, sizes in recorded
+        for (launch, start, end), module, value_of in recorded
     ]

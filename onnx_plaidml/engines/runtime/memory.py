@@ -1,77 +1,75 @@
 """The memory that a module needs. Buffers whose lifetimes do not overlap share an allocation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from onnx_plaidml.compiler.ir.values import Buffer
-from onnx_plaidml.engines.opencl.compiler import Module, launches_in
+from onnx_plaidml.compiler.ir.expressions import Evaluator
+from onnx_plaidml.compiler.ir.module import Module, launches_in
+from onnx_plaidml.engines.runtime.driver import Driver
 from onnx_plaidml.errors import LimitError
-from onnx_plaidml.tile import Size
-from onnx_plaidml.tile.sizes import estimate
 
 _NODES_NAMED = 3
 
 
 class Footprint:
-    def __init__(self, module: Module, largest: int, capacity: int) -> None:
-        """The device allows `largest` bytes in one allocation, and `capacity` in all."""
-        self._largest, self._capacity = largest, capacity
-        self._launches = list(launches_in(module.steps))
+    def __init__(self, module: Module, driver: Driver) -> None:
+        self._driver = driver
+        self._launches, self._bytes = module.launches, [buffer.bytes for buffer in module.buffers]
         self.groups = _shared(module)
         grouped = {buffer for group in self.groups for buffer in group}
         used = dict.fromkeys(buffer for launch in self._launches for buffer in launch.buffers)
         alone = [[buffer] for buffer in used if buffer not in grouped]
-        self._needs = [set(map(_bytes_in, group)) for group in (*self.groups, *alone)]
+        self._needs = [{self._bytes[n] for n in group} for group in (*self.groups, *alone)]
 
-    def sizes(self, value_of: Callable[[Size], int]) -> list[int]:
+    def sizes(self, value_of: Evaluator) -> list[int]:
         """The bytes for each of the groups, if all the buffers fit on the device."""
         sizes = [max(map(value_of, needs)) for needs in self._needs]
-        if max(sizes, default=0) > self._largest:
-            problem = f"but the device allows {self._largest:,} in one piece"
-        elif sum(sizes) > self._capacity:
-            problem = f"and all together {sum(sizes):,}, but the device has {self._capacity:,}"
+        if max(sizes, default=0) > self._driver.largest:
+            problem = f"but the device allows {self._driver.largest:,} in one piece"
+        elif sum(sizes) > self._driver.capacity:
+            problem = (
+                f"and all together {sum(sizes):,}, but the device has {self._driver.capacity:,}"
+            )
         else:
             return sizes[: len(self.groups)]
         raise LimitError(f"{self.greatest_need(value_of)}, {problem}")
 
-    def greatest_need(self, value_of: Callable[[Size], int]) -> str:
+    def greatest_need(self, value_of: Evaluator) -> str:
         """The largest buffer and its nodes, in words."""
         size = max(value_of(need) for needs in self._needs for need in needs)
         first = next(
             launch
             for launch in self._launches
-            if any(value_of(_bytes_in(buffer)) == size for buffer in launch.buffers)
+            if any(value_of(self._bytes[buffer]) == size for buffer in launch.buffers)
         )
-        nodes = ", ".join(map(str, first.origins[-_NODES_NAMED:])) or "a copy"
+        nodes = (
+            ", ".join(origin.description for origin in first.origins[-_NODES_NAMED:]) or "a copy"
+        )
         return f"{nodes}: a tensor needs {size:,} bytes"
 
 
-def _bytes_in(buffer: Buffer) -> Size:
-    return buffer.size * buffer.dtype.itemsize
-
-
-def _shared(module: Module) -> list[list[Buffer]]:
+def _shared(module: Module) -> list[list[int]]:
     """Groups of the buffers between kernels. Each group needs one allocation, for its largest."""
     ports = {*module.inputs, *(buffer for buffer, _ in module.outputs)}
     # A repeated body counts as one step, so what it reads lives through all its trips.
-    timeline: list[Sequence[Buffer]] = []
+    timeline: list[Sequence[int]] = []
     for step in module.steps:
         used = (buffer for launch in launches_in([step]) for buffer in launch.buffers)
         timeline.append(
             [
                 buffer
                 for buffer in dict.fromkeys(used)
-                if not buffer.contents and buffer not in ports
+                if not module.buffers[buffer].contents and buffer not in ports
             ]
         )
     last_use = {buffer: time for time, buffers in enumerate(timeline) for buffer in buffers}
-    groups: list[list[Buffer]] = []
+    groups: list[list[int]] = []
     capacity: list[int] = []
-    group_of: dict[Buffer, int] = {}
+    group_of: dict[int, int] = {}
     free: list[int] = []
     for time, buffers in enumerate(timeline):
         for buffer in buffers:
             if buffer not in group_of:
-                needed = estimate(buffer.size) * buffer.dtype.itemsize
+                needed = module.buffers[buffer].likely_bytes
                 if not free:
                     free.append(len(groups))
                     groups.append([])

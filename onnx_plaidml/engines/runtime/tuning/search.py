@@ -5,21 +5,23 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import pyopencl as cl
-
+from onnx_plaidml.compiler.assembling import assemble
 from onnx_plaidml.compiler.choices import Choices, Chooser
+from onnx_plaidml.compiler.ir.kernel import Kernel
+from onnx_plaidml.compiler.ir.module import Module
+from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.schedules import kernels_for
 from onnx_plaidml.compiler.schedules.common import cells
 from onnx_plaidml.compiler.schedules.common.problems import Problem
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.engines.opencl.compiler import Launch, launches_in, print_kernels
-from onnx_plaidml.engines.opencl.tuning.store import Record, Store, digest
-from onnx_plaidml.engines.opencl.tuning.timing import speedup
-from onnx_plaidml.engines.opencl.tuning.trial import Bench, Trial
 from onnx_plaidml.engines.protocol import Progress, Tuned
+from onnx_plaidml.engines.runtime.driver import Driver
+from onnx_plaidml.engines.runtime.tuning.store import Record, Store, digest
+from onnx_plaidml.engines.runtime.tuning.timing import speedup
+from onnx_plaidml.engines.runtime.tuning.trial import Bench, Trial
 from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.tile.sizes import estimate
 
@@ -27,23 +29,29 @@ _FEWEST_SECONDS_PER_PROBLEM = 4
 """With less, the plain and the default kernel would take it all."""
 
 
+class Tuner(NamedTuple):
+    """A device, and where its results go."""
+
+    driver: Driver
+    target: Target
+    printer: Callable[[Target], Printer]
+    store: Store
+
+
 class _Candidate(NamedTuple):
     chooser: Chooser
-    source: str
-    launches: Sequence[Launch]
+    module: Module
 
 
 def tune(
     problems: Sequence[Problem],
-    context: cl.Context,
-    target: Target,
-    store: Store,
+    tuner: Tuner,
     seconds: float,
     progress: Progress | None = None,
 ) -> list[Tuned]:
     """The largest problems come first, and each gets time in proportion to its work."""
     start = time.monotonic()
-    records, counts = store.read(), collections.Counter(problem.key for problem in problems)
+    records, counts = tuner.store.read(), collections.Counter(problem.key for problem in problems)
     distinct = {problem.key: problem for problem in problems}
     work = {key: counts[key] * problem.work for key, problem in distinct.items()}
     weights = {b for p in problems for s in p.stages for b in s.buffers_read if b.contents}
@@ -51,7 +59,7 @@ def tune(
     keys = [
         key
         for key in sorted(work, key=lambda key: -work[key])
-        if _has_choices(distinct[key], target)
+        if _has_choices(distinct[key], tuner.target)
     ]
     for key in keys:
         records.setdefault(key, Record(distinct[key].description))
@@ -69,22 +77,23 @@ def tune(
                 return [_summary(records[key], counts[key]) for key in keys]
             share = (seconds - now) * work[key] / sum(work[other] for other in waiting[number:])
             end = min(seconds, now + max(share, _FEWEST_SECONDS_PER_PROBLEM))
-            search = _Search(distinct[key], target, records[key], store)
-            for _ in search.steps(context, weight_bytes):
+            search = _Search(distinct[key], tuner, records[key])
+            for _ in search.steps(weight_bytes):
                 if elapsed() >= end:
                     break
     return [_summary(records[key], counts[key]) for key in keys]
 
 
 class _Search:
-    def __init__(self, problem: Problem, target: Target, record: Record, store: Store) -> None:
-        self._problem, self._target, self._record = problem, target, record
-        self._save = functools.partial(store.write, problem.key, record)
+    def __init__(self, problem: Problem, tuner: Tuner, record: Record) -> None:
+        self._problem, self._tuner, self._record = problem, tuner, record
+        self._inputs = problem.inputs
+        self._save = functools.partial(tuner.store.write, problem.key, record)
 
-    def steps(self, context: cl.Context, weight_bytes: int) -> Iterator[None]:
+    def steps(self, weight_bytes: int) -> Iterator[None]:
         """Try one candidate after another. The store is up to date after each."""
         try:
-            bench = Bench(self._problem, context, self._target.group_size, weight_bytes)
+            bench = Bench(self._problem, self._inputs, self._tuner.driver, weight_bytes)
             yield from self._climb(bench)
         except DeviceError:  # there is no yardstick; a later search may have more luck
             self._record.is_finished = True
@@ -94,24 +103,27 @@ class _Search:
 
     def _climb(self, bench: Bench) -> Iterator[None]:
         record = self._record
-        expected = bench.results(Trial(bench, *_plain(self._problem, self._target)))
-        first, best = (_generate(self._problem, self._target, c) for c in ({}, record.choices))
-        default = Trial(bench, first.source, first.launches)
-        holder = Trial(bench, best.source, best.launches) if best.chooser.made else default
+        expected = bench.results(Trial(bench, self._plain()))
+        first, best = (self._generate(c) for c in ({}, record.choices))
+        default = Trial(bench, first.module)
+        holder = Trial(bench, best.module) if best.chooser.made else default
         for trial in (default, holder):
-            bench.results(trial)  # some drivers compile at the first launch
-        sources, alternatives = {first.source, best.source}, best.chooser.alternatives()
+            bench.results(trial)  # PoCL compiles again at the first large launch
+        sources, alternatives = (
+            {first.module.source, best.module.source},
+            best.chooser.alternatives(),
+        )
         while (choices := next(alternatives, None)) is not None:
             if digest(choices) in record.tried:
                 continue
-            candidate = _generate(self._problem, self._target, choices)
-            if candidate.source in sources:
+            candidate = self._generate(choices)
+            if candidate.module.source in sources:
                 continue
-            sources.add(candidate.source)
+            sources.add(candidate.module.source)
             record.tried.append(digest(choices))
             self._save()  # first, so that a candidate which kills the driver is not tried again
             with contextlib.suppress(DeviceError):
-                trial = Trial(bench, candidate.source, candidate.launches)
+                trial = Trial(bench, candidate.module)
                 is_better = bench.agrees(trial, expected) and speedup(trial.seconds, holder.seconds)
                 # Of hundreds of candidates some win once by luck, so a winner must win again.
                 if is_better and (gain := speedup(trial.seconds, default.seconds)):
@@ -120,19 +132,22 @@ class _Search:
                     self._save()
             yield
 
+    def _generate(self, choices: Choices) -> _Candidate:
+        chooser = Chooser(choices)
+        kernels = kernels_for(
+            self._problem, dataclasses.replace(self._tuner.target, chooser=chooser)
+        )
+        return _Candidate(chooser, self._module(kernels))
 
-def _generate(problem: Problem, target: Target, choices: Choices) -> _Candidate:
-    chooser = Chooser(choices)
-    kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser))
-    source, launches = print_kernels(kernels, target)
-    return _Candidate(chooser, source, list(launches_in(launches)))
+    def _plain(self) -> Module:
+        """A work item for each cell, with no vectors, tiles or local memory."""
+        scalar = dataclasses.replace(self._tuner.target, is_cpu=False)
+        return self._module([cells.schedule(stage, scalar) for stage in self._problem.stages])
 
-
-def _plain(problem: Problem, target: Target) -> tuple[str, Sequence[Launch]]:
-    """A work item for each cell, with no vectors, tiles or local memory."""
-    scalar = dataclasses.replace(target, is_cpu=False, chooser=None)
-    source, launches = print_kernels([cells.schedule(s, scalar) for s in problem.stages], target)
-    return source, list(launches_in(launches))
+    def _module(self, kernels: Sequence[Kernel]) -> Module:
+        outputs = {buffer: (buffer.size,) for buffer in self._problem.outputs}
+        target = self._tuner.target
+        return assemble(kernels, self._inputs, outputs, target, self._tuner.printer(target))
 
 
 def _has_choices(problem: Problem, target: Target) -> bool:

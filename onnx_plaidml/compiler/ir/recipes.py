@@ -1,0 +1,124 @@
+"""How the cells of a constant buffer are made. A recipe is data; calling it gives the array.
+
+Nothing is packed while kernels are generated, and a packed copy need not outlive its upload.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from onnx_plaidml.dtypes import FLOAT32, Array, DType
+
+_ALIGNMENT = 128
+"""Lets a CPU's driver use a packed array itself, without a copy."""
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    array: Array
+
+    def __call__(self) -> Array:
+        return np.ascontiguousarray(self.array)
+
+
+@dataclass(frozen=True)
+class Zeros:
+    size: int
+    dtype: DType
+
+    def __call__(self) -> Array:
+        return np.zeros(self.size, self.dtype)
+
+
+@dataclass(frozen=True)
+class Converted:
+    source: Recipe
+    dtype: DType
+
+    def __call__(self) -> Array:
+        return self.source().astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A view of the source's flat cells."""
+
+    source: Recipe
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __call__(self) -> Array:
+        flat = self.source().reshape(-1)
+        offset, *strides = (cells * flat.itemsize for cells in (self.offset, *self.strides))
+        return np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), offset, strides)
+
+
+@dataclass(frozen=True)
+class Padded:
+    """The source, with zeros after it along its last axis."""
+
+    source: Recipe
+    width: int
+
+    def __call__(self) -> Array:
+        cells = self.source()
+        padded = np.zeros((*cells.shape[:-1], self.width), cells.dtype)
+        padded[..., : cells.shape[-1]] = cells
+        return padded
+
+
+@dataclass(frozen=True)
+class InPanels:
+    """[batch, depth, column] as [batch, panel, depth, column in the panel], filled with zeros."""
+
+    source: Recipe
+    batch_rank: int
+    width: int
+    dtype: DType
+
+    def __call__(self) -> Array:
+        weights, rank, width = self.source(), self.batch_rank, self.width
+        *leading, columns = weights.shape
+        shape = (*leading[:rank], -(-columns // width), *leading[rank:], width)
+        size = math.prod(shape) * self.dtype.itemsize
+        block = np.zeros(size + _ALIGNMENT, np.uint8)
+        panels = block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.dtype).reshape(shape)
+        for number, panel in enumerate(np.moveaxis(panels, rank, 0)):
+            part = weights[..., number * width : (number + 1) * width]
+            panel[..., : part.shape[-1]] = part
+        return panels
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """[r, s, ...] as [point, everything else], after a matrix has multiplied both r and s."""
+
+    source: Recipe
+    matrix: tuple[tuple[float, ...], ...]
+
+    def __call__(self) -> Array:
+        both_axes = np.kron(self.matrix, self.matrix).astype(FLOAT32)
+        return both_axes @ self.source().astype(FLOAT32, order="C").reshape(both_axes.shape[1], -1)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Narrow integers that lie `stride` apart, `terms` of them in each cell, the first lowest."""
+
+    source: Recipe
+    stride: int
+    terms: int
+
+    def __call__(self) -> Array:
+        cells = self.source().reshape(-1, self.terms, self.stride)
+        bits = 8 * cells.itemsize // self.terms
+        fields = ((cells[:, n] & (1 << bits) - 1) << n * bits for n in range(self.terms))
+        return sum(fields, np.zeros_like(cells[:, 0]))
+
+
+Recipe: TypeAlias = Given | Zeros | Converted | Strided | Padded | InPanels | Transformed | Packed

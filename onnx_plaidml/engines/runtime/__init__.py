@@ -1,0 +1,1 @@
+"""Runs and tunes modules through a Driver, for the engines that generate kernels."""

@@ -1,0 +1,81 @@
+"""What the engines that generate kernels have in common."""
+
+import abc
+import copy
+import dataclasses
+import functools
+from typing import Self
+
+from onnx_plaidml import compiler, dtypes
+from onnx_plaidml.compiler.ir.module import Module
+from onnx_plaidml.compiler.printing import Printer
+from onnx_plaidml.compiler.target import Options, Target
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.engines.protocol import Device, Progress, Settings, Tuned
+from onnx_plaidml.engines.runtime.driver import Driver
+from onnx_plaidml.engines.runtime.executable import ModuleExecutable
+from onnx_plaidml.engines.runtime.storage import Storage
+from onnx_plaidml.engines.runtime.tuning import search
+from onnx_plaidml.engines.runtime.tuning.store import Store
+from onnx_plaidml.tile import Program
+
+_MAX_PROGRAMS = 64
+
+
+class GeneratingEngine(abc.ABC):
+    """A printer and a driver."""
+
+    takes_small_sizes = True
+
+    def __init__(self, device: Device, driver: Driver, target: Target) -> None:
+        self.device, self.driver, self.target = device, driver, target
+        self._storage = Storage(driver)
+        self._build = functools.lru_cache(_MAX_PROGRAMS)(driver.build)
+
+    @abc.abstractmethod
+    def printer(self, target: Target) -> Printer: ...
+
+    def configured(self, settings: Settings) -> Self:
+        """An engine that shares this one's memory and programs."""
+        options = Options(
+            winograd=settings.winograd,
+            stores_half=settings.precision == "float16" and not self.target.rewrites.wide_floats,
+            half_arithmetic=settings.precision != "float32",
+        )
+        engine = copy.copy(self)
+        engine.target = dataclasses.replace(self.target, options=options)
+        return engine
+
+    @property
+    def store(self) -> Store:
+        """Where this device's tuning results are."""
+        target = self.target
+        return Store(
+            {
+                **self.driver.identity,
+                "cores": target.cores,
+                "schedules": "cpu" if target.is_cpu else "gpu",
+                "winograd": target.options.winograd,
+                "half_arithmetic": target.computes_in_half,
+            }
+        )
+
+    def tune(self, program: Program, seconds: float, progress: Progress | None) -> list[Tuned]:
+        problems = compiler.problems_of(program, self.target)
+        tuner = search.Tuner(self.driver, self.target, self.printer, self.store)
+        return search.tune(problems, tuner, seconds, progress)
+
+    def supports(self, dtype: DType) -> bool:
+        return dtypes.is_arithmetic(dtype) or dtype.itemsize == 1
+
+    def compile(self, program: Program, progress: Progress | None = None) -> ModuleExecutable:
+        return self.load(self.generate(program), progress)
+
+    def generate(self, program: Program) -> Module:
+        tuned = {key: record.choices for key, record in self.store.read().items() if record.choices}
+        target = dataclasses.replace(self.target, tuned=tuned)
+        return compiler.generate(program, target, self.printer(target))
+
+    def load(self, module: Module, progress: Progress | None = None) -> ModuleExecutable:
+        with self.driver.working("compile the model"):
+            return ModuleExecutable(module, self.driver, self._build, self._storage, progress)

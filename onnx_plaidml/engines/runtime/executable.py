@@ -1,0 +1,137 @@
+"""A module on a device. Arguments are bound once, so a warm run only moves data and launches."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from onnx_plaidml.compiler.ir.expressions import Evaluator, evaluator
+from onnx_plaidml.compiler.ir.module import Module
+from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.device_tensor import DeviceTensor
+from onnx_plaidml.engines.protocol import Progress
+from onnx_plaidml.engines.runtime.building import programs_for
+from onnx_plaidml.engines.runtime.driver import Driver, Program, Timed
+from onnx_plaidml.engines.runtime.memory import Footprint
+from onnx_plaidml.engines.runtime.ports import Allocation, Inlet, Outlet
+from onnx_plaidml.engines.runtime.storage import Storage
+from onnx_plaidml.errors import DeviceError
+from onnx_plaidml.locks import new_lock
+
+Recorded: TypeAlias = tuple[Timed, Module, Evaluator]
+"""A launch, its module, and the sizes of its run."""
+
+
+class ModuleExecutable:
+    host_origins: Collection[Any] = ()
+
+    def __init__(
+        self,
+        module: Module,
+        driver: Driver,
+        build: Callable[[str], Program],
+        storage: Storage,
+        progress: Progress | None = None,
+    ) -> None:
+        self.module, self._driver = module, driver
+        self.kernel_count = len(module.launches)
+        self._footprint = Footprint(module, driver)
+        self._footprint.sizes(evaluator(module.examples))  # refuses before the long build
+        self._programs = programs_for(module, build, progress)
+        self._queue = queue = driver.load(module, self._programs)
+        self._lock, self._running = new_lock(), driver.working("run the model")
+        self._sizes: Mapping[str, int] | None = None
+        self._times: list[Timed] = []
+        self._recorded: list[Recorded] = []
+        constants = {n: b.contents for n, b in enumerate(module.buffers) if b.contents}
+        self._weights = storage.all_weights(constants.values())
+        for number, weights in zip(constants, self._weights, strict=True):
+            queue.bind(number, weights.memory)
+        self._inlets = [Inlet(storage, queue, [number]) for number in module.inputs]
+        self._outlets = [
+            Outlet(storage, queue, number, module.buffers[number].dtype)
+            for number, _ in module.outputs
+        ]
+        self._scratch = [Allocation(storage, queue, group) for group in self._footprint.groups]
+        try:
+            self._prime(progress)
+        except Exception as error:
+            self._explain_shortage(error, module.examples)
+            raise
+
+    def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Any]:
+        return self.run_on_device(inputs, sizes, [False] * len(self._outlets))
+
+    def run_on_device(
+        self, inputs: Sequence[Array | DeviceTensor], sizes: Mapping[str, int], keep: Sequence[bool]
+    ) -> list[Any]:
+        loans: list[tuple[Array, Any]] = []
+        with self._running, self._lock:
+            try:
+                if sizes != self._sizes:
+                    self._resize(sizes)
+                for number, inlet in enumerate(self._inlets):
+                    inlet.feed(inputs[number], loans)
+                results = []
+                for number, outlet in enumerate(self._outlets):
+                    results.append(outlet.keep() if keep[number] else outlet.open())
+                self._queue.launch()
+                for outlet in self._outlets:
+                    outlet.collect()
+                self._queue.finish()
+            except BaseException as error:
+                self._release()
+                self._explain_shortage(error, sizes)
+                raise
+            if self._times:
+                value_of = evaluator(sizes)
+                self._recorded += ((timed, self.module, value_of) for timed in self._times)
+                self._times.clear()
+        return results
+
+    @contextlib.contextmanager
+    def recording(self, recorded: list[Recorded]) -> Iterator[None]:
+        """Meanwhile, runs add each launch to `recorded`."""
+        with self._running, self._lock:
+            self._recorded = recorded
+            self._queue.record(self._times)
+        try:
+            yield
+        finally:
+            with self._running, self._lock:
+                self._recorded = []
+                self._queue.record(None)
+
+    def _prime(self, progress: Progress | None) -> None:
+        module, value_of = self.module, evaluator(self.module.examples)
+        self._resize(module.examples)
+        numbers = [*module.inputs, *(number for number, _ in module.outputs)]
+        for port, number in zip([*self._inlets, *self._outlets], numbers, strict=True):
+            port.reserve(value_of(module.buffers[number].bytes))
+        self._queue.prime(progress)
+
+    def _release(self) -> None:
+        """After a failure. Buffers too large for a GPU would fail the next, smaller run too."""
+        try:
+            self._queue.finish()
+        finally:
+            self._sizes = None
+            self._times.clear()
+            for allocation in (*self._scratch, *self._inlets, *self._outlets):
+                allocation.release()
+
+    def _explain_shortage(self, error: BaseException, sizes: Mapping[str, int]) -> None:
+        if self._driver.is_shortage(error):
+            need = self._footprint.greatest_need(evaluator(sizes))
+            raise DeviceError(f"{need}, and the device is out of memory: {error}") from None
+
+    def _resize(self, sizes: Mapping[str, int]) -> None:
+        value_of = evaluator(sizes)
+        if not all(guard.holds(value_of) for guard in self.module.guards):
+            raise DeviceError(f"the kernels were not generated for the sizes {dict(sizes)}")
+        self._sizes = None
+        for allocation, size in zip(self._scratch, self._footprint.sizes(value_of), strict=True):
+            allocation.reserve(size)
+        self._queue.resize(value_of)
+        for outlet, (_, shape) in zip(self._outlets, self.module.outputs, strict=True):
+            outlet.resize(tuple(map(value_of, shape)))
+        self._sizes = dict(sizes)
