@@ -13,6 +13,7 @@ from onnx_plaidml.ops.registry import (
     stages_of,
 )
 from onnx_plaidml.ops.registry.streams import random_stream
+from onnx_plaidml.ops.registry.traits import for_node
 
 __all__ = [
     "Implementation",
@@ -20,6 +21,7 @@ __all__ = [
     "Stage",
     "Subgraph",
     "check_supported",
+    "for_node",
     "random_stream",
     "resolve",
     "stages_of",

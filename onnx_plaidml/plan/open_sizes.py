@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx_plaidml import ops
 from onnx_plaidml.dtypes import INT32, INT64, Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.graph import Node
@@ -50,20 +51,14 @@ class OpenSizes:
         return {Place(is_cell, n + rank if n < 0 else n) for is_cell, n in places}
 
     def note_host_step(self, node: Node) -> None:
-        for name, axis in zip(node.outputs, _counted_axes(node), strict=False):
-            self._add(name, {Place(False, axis)})
+        implementation = ops.resolve(node)
+        axes = ops.for_node(implementation.counted_axes, node)
+        for name, axis in zip(node.outputs, axes, strict=False):
+            if axis is not None:
+                self._add(name, {Place(False, axis)})
         for graph in node.subgraphs.values():
-            results = [graph.source_of(info.name) for info in graph.outputs]
-            links = [(name, node.captures[name]) for name in graph.captures]
-            if node.operator == "If":
-                links += zip(node.outputs, results, strict=False)
-            elif node.operator == "Loop":
-                carried = zip(node.inputs[2:], graph.inputs[2:], results[1:], strict=False)
-                for output, (first, inside, result) in zip(node.outputs, carried, strict=False):
-                    links += [(inside.name, first), (inside.name, result), (output, inside.name)]
-                for output in node.outputs[len(node.inputs[2:]) :]:
-                    self._add(output, {Place(False, 0)})
-            for name, source in links:
+            captured = [(name, node.captures[name]) for name in graph.captures]
+            for name, source in (*captured, *implementation.steering.links(node, graph)):
                 self._sources[name] = self._sources[name] | {source}
 
     def note_result(
@@ -85,18 +80,6 @@ class OpenSizes:
     def _add(self, name: str, places: set[Place]) -> None:
         if places:
             self._places[name] = self._places.get(name, frozenset()) | places
-
-
-def _counted_axes(node: Node) -> list[int]:
-    """For each output of an operator that selects, the axis whose size data decides."""
-    axis = node.attributes.get("axis", 0)
-    by_operator = {
-        "NonZero": [1],
-        "NonMaxSuppression": [0],
-        "Compress": [axis],
-        "Unique": [axis, 0, 0, 0],
-    }
-    return by_operator.get(node.operator, [])
 
 
 def _open_cells(tensor: Tensor, dimensions: Dimensions, open_names: set[str]) -> Array:

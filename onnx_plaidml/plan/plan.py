@@ -173,8 +173,9 @@ class Plan:
         for key, graph in node.subgraphs.items():
             sources = {name: node.captures[name] for name in graph.captures}
             outer = {name: constants[s] for name, s in sources.items() if s in constants}
+            handed_on = ops.resolve(node).steering.handed_on(node, graph)
             planners[key] = functools.partial(
-                Plan, graph, self._runtime, outer_constants=outer, handed_on=_handed_on(node, graph)
+                Plan, graph, self._runtime, outer_constants=outer, handed_on=handed_on
             )
         return HostStep(node, constants, planners)
 
@@ -183,14 +184,7 @@ def _read_on_host(step: Segment | HostStep) -> Collection[str]:
     """The inputs that a step needs as arrays. A subgraph takes the others from the device."""
     if isinstance(step, Segment):
         return step.by_value
-    return step.node.inputs[:2] if step.node.operator == "Loop" else step.node.inputs
-
-
-def _handed_on(node: Node, graph: Graph) -> range:
-    """The outputs of a subgraph that its node passes on unread."""
-    if node.operator == "Loop":
-        return range(1, len(node.inputs) - 1)
-    return range(len(graph.outputs) if node.operator == "If" else 0)
+    return ops.resolve(step.node).steering.read_inputs(step.node)
 
 
 def _tensors_only(nodes: Sequence[Node], constants: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,14 @@
 A count that data decides is often 0 or 1, and a segment may see several such counts at once.
 A compilation for each combination would never end, so one program serves them all. That is right
 only for lowerings that use `size == 1` and `size == 0` as shortcuts, or fail without them.
+An operator says so with the trait `any_size` or `any_batch`.
 """
 
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 
+from onnx_plaidml import ops
 from onnx_plaidml.errors import UnsupportedError
 from onnx_plaidml.graph import Node
 from onnx_plaidml.tile import Program, Size
@@ -16,46 +18,26 @@ from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC, Poly, evaluate
 from onnx_plaidml.tile.sizes import Dimensions
 
-_REVIEWED = """
-    Abs Add And Cast CastLike Ceil Clip Cos Div Equal Erf Exp Floor Greater GreaterOrEqual IsInf
-    IsNaN Less LessOrEqual Log Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Round Sign Sin Sqrt
-    Sub Sum Tanh Where Xor
-    Elu Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax Relu Sigmoid Softmax Softplus
-    ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    Concat Constant ConstantOfShape Expand Flatten Identity Pad Range Reshape Shape Size Slice Split
-    Squeeze Tile Transpose Unsqueeze
-    Gather GatherElements GatherND Scatter ScatterElements ScatterND
-    AveragePool BatchNormalization Conv ConvTranspose Gemm GlobalAveragePool LayerNormalization
-    MatMul MaxPool Resize RoiAlign Upsample
-"""
-REVIEWED = frozenset(_REVIEWED.split())
-_BY_BATCH_ONLY = {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "MaxPool"}
-
 
 @contextlib.contextmanager
 def sizes_for(node: Node, inputs: Iterable[t.Tensor], dimensions: Dimensions) -> Iterator[None]:
-    """While a node that is not reviewed is lowered, sizes 0 and 1 are plain ints again."""
+    """Sizes 0 and 1 are plain ints again while an operator that needs that is lowered."""
     allowed = dimensions.allows_small
     if allowed:
         shapes = [tensor.shape for tensor in inputs]
-        if not _is_reviewed(node):
-            dimensions.allows_small = False
-        elif node.op_type in _BY_BATCH_ONLY:
+        implementation = ops.resolve(node)
+        if ops.for_node(implementation.any_size, node):
+            shapes = []
+        elif implementation.any_batch:
             shapes[0] = shapes[0][1:]
         else:
-            shapes = []
+            dimensions.allows_small = False
         if any(isinstance(n, Poly) and n < SMALLEST_SYMBOLIC for shape in shapes for n in shape):
             raise UnsupportedError("it must know which of its sizes are 0 or 1")
     try:
         yield
     finally:
         dimensions.allows_small = allowed
-
-
-def _is_reviewed(node: Node) -> bool:
-    if node.op_type == "Squeeze" and not (any(node.inputs[1:]) or node.attributes.get("axes")):
-        return False  # it drops whichever axes have size 1
-    return not node.domain and node.op_type in REVIEWED and "broadcast" not in node.attributes
 
 
 def require_cells_to_read(program: Program, dimensions: Dimensions) -> None:

@@ -53,11 +53,14 @@ def _add(node: Node, lowering: Lowering, constants: dict[str, Any]) -> bool:
     if not all(name in lowering.tensors or name in constants for name in node.needs):
         return False
     are_tensors = all(n in lowering.tensors or hasattr(constants[n], "shape") for n in node.needs)
-    if not ops.resolve(node).on_host:
+    implementation = ops.resolve(node)
+    if not implementation.on_host:
         return are_tensors and try_to_lower(node, lowering)
-    condition = lowering.tensor(node.inputs[0]) if node.operator == "If" and are_tensors else None
-    if isinstance(condition, tile.Constant) and condition.array.size == 1:
-        branch = node.subgraphs["then_branch" if condition.array.item() else "else_branch"]
+    is_steered = are_tensors and node.subgraphs and any(node.inputs[:1])
+    condition = lowering.tensor(node.inputs[0]) if is_steered else None
+    if isinstance(condition, tile.Constant) and (
+        branch := implementation.steering.branch(node, condition.array)
+    ):
         lowering.tensors.update(zip(node.outputs, lowering.inline(node, branch, {}), strict=False))
         return True
     return try_to_fold(node, lowering, constants)

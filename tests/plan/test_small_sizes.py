@@ -7,8 +7,6 @@ import pytest
 
 from onnx_plaidml import InputError, ModelError, backend
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.ops.registry import registered
-from onnx_plaidml.plan.small_sizes import REVIEWED
 from tests.support import assert_close, assert_follows_sizes, ints, oracle, parse, random
 
 ZERO, ONE = ints(0), ints(1)
@@ -24,10 +22,6 @@ def after_selection(body, shape="8,4", **weights):
     text = f"""g (float[{shape}] x, bool[8] keep) => (y) {{
         v = Compress<axis = 0>(x, keep)  {body} }}"""
     return parse(text, 20, zero=ZERO, one=ONE, **weights)
-
-
-def test_the_reviewed_operators_exist():
-    assert REVIEWED.issubset(name for domain, name in registered() if not domain)
 
 
 UNARY = """Abs Ceil Cos Elu Erf Exp Flatten Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN

@@ -19,6 +19,7 @@ from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.ops.registry import plugins, schemas
 from onnx_plaidml.ops.registry.bounds import require_workable
 from onnx_plaidml.ops.registry.streams import RandomStream
+from onnx_plaidml.ops.registry.traits import PerNode, Steering
 from onnx_plaidml.tile import Size
 
 REVIEWED_OPSETS = {"": 29, "ai.onnx.preview": 1}
@@ -73,6 +74,13 @@ class Implementation:
     """If given, this is an exception: it serves only the nodes for which that is true."""
     import_extra: Callable[[Node], object] | None = None
     """Imports the optional package that a node needs, so that `prepare` reports a missing one."""
+    any_size: PerNode[bool] = False
+    """Whether the lowering is right for a size that stays an expression while it is 0 or 1."""
+    any_batch: bool = False
+    """The same, for the first axis of its first input alone."""
+    counted_axes: PerNode[Sequence[int | None]] = ()
+    """For each output of a host step, the axis whose size data decides, or None."""
+    steering: Steering = dataclasses.field(default_factory=Steering)
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -147,6 +155,7 @@ def operator(
     sizes: Collection[str] = (),
     values: Collection[str] = (),
     shapes: Collection[str] = (),
+    any_size: PerNode[bool] = False,
 ) -> Callable[[F], F]:
     """Register a lowering to Tile. Inputs arrive as Tensors, apart from the parameters named in:
 
@@ -155,8 +164,11 @@ def operator(
     shapes: a Tensor whose shape and type are used, but not its contents.
 
     A graph attribute arrives as a Subgraph that lowers its nodes in place, from Tensors to Tensors.
+
+    `any_size` promises that a size of 0 or 1 is no special case, so one program may serve all.
     """
-    return register(name, since, domain=domain, sizes=sizes, values=values, shapes=shapes)
+    inputs = {"sizes": sizes, "values": values, "shapes": shapes}
+    return register(name, since, domain=domain, any_size=any_size, **inputs)
 
 
 def host_step(
@@ -166,6 +178,7 @@ def host_step(
     domain: str = "",
     random: bool = False,
     when: Callable[[Node], object] | None = None,
+    counted_axes: PerNode[Sequence[int | None]] = (),
 ) -> Callable[[F], F]:
     """Register a function that runs on the host, and must not modify its inputs.
 
@@ -174,8 +187,11 @@ def host_step(
 
     With `when`, it stands beside the operator's lowering and takes only the nodes for which
     `when(node)` is true. That can look at the node's attributes, `fixed_scalars` and `text_inputs`.
+
+    `counted_axes` has, for each output, the axis whose size data decides, or None.
     """
-    return register(name, since, domain=domain, on_host=True, random=random, when=when)
+    traits = {"random": random, "when": when, "counted_axes": counted_axes}
+    return register(name, since, domain=domain, on_host=True, **traits)
 
 
 def register(name: str, since: int, *, domain: str = "", **traits: Any) -> Callable[[F], F]:
@@ -226,7 +242,7 @@ def resolve(node: Node) -> Implementation:
     usual = serving(_REGISTRY[key], version)
     assert usual
     if usual.measure and isinstance(node, Stage) and node.measures:
-        return Implementation(usual.measure.function, usual.since)
+        return Implementation(usual.measure.function, usual.since, any_size=usual.any_size)
     return usual
 
 

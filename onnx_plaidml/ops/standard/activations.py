@@ -9,12 +9,12 @@ from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Tensor
 
 
-@operator("Relu", since=1)
+@operator("Relu", since=1, any_size=True)
 def relu(x: Tensor) -> Tensor:
     return tile.maximum(x, 0)
 
 
-@operator("LeakyRelu", since=1)
+@operator("LeakyRelu", since=1, any_size=True)
 @rounded_once
 def leaky_relu(x: Tensor, *, alpha: float = 0.009999999776482582) -> Tensor:
     return tile.where(x < 0, x * alpha, x)
@@ -46,7 +46,7 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return tile.cast(tile.where(below, real + bias, tile.where(above, real - bias, 0)), x.dtype)
 
 
-@operator("Elu", since=1)
+@operator("Elu", since=1, any_size=True)
 @rounded_once
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return tile.where(x < 0, _scaled(tile.apply(Function.EXPM1, x), alpha), x)
@@ -74,19 +74,19 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return tile.where(x < 0, tile.apply(Function.EXPM1, x / alpha) * alpha, x)
 
 
-@operator("Sigmoid", since=1)
+@operator("Sigmoid", since=1, any_size=True)
 @rounded_once
 def sigmoid(x: Tensor) -> Tensor:
     return 1 / (1 + tile.exp(-x))
 
 
-@operator("HardSigmoid", since=1)
+@operator("HardSigmoid", since=1, any_size=True)
 @rounded_once
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Tensor:
     return tile.clamp(x * alpha + beta, 0, 1)
 
 
-@operator("HardSwish", since=14)
+@operator("HardSwish", since=14, any_size=True)
 @rounded_once
 def hard_swish(x: Tensor) -> Tensor:
     return x * hard_sigmoid(x, alpha=1 / 6)
@@ -98,7 +98,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return x / (1 + tile.exp(x * -alpha))
 
 
-@operator("Softplus", since=1)
+@operator("Softplus", since=1, any_size=True)
 @rounded_once
 def softplus(x: Tensor) -> Tensor:
     return relu(x) + tile.apply(Function.LOG1P, tile.exp(-abs(x)))
@@ -119,7 +119,7 @@ def mish(x: Tensor) -> Tensor:
     return x * (n / (n + 2))
 
 
-@operator("Gelu", since=20)
+@operator("Gelu", since=20, any_size=True)
 @rounded_once
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require_one_of("approximate", approximate, ("none", "tanh"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.common.checks import require, require_shape
 from onnx_plaidml.ops.common.precision import require_float, widen
-from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.registry import register
 from onnx_plaidml.ops.standard.reductions import mean_along
 from onnx_plaidml.tile import Tensor
 
@@ -13,7 +13,7 @@ EPSILON = 9.999999747378752e-06
 _MOMENTUM = 0.8999999761581421
 
 
-@operator("BatchNormalization", since=14)
+@register("BatchNormalization", since=14, any_batch=True)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -32,7 +32,7 @@ def batch_normalization(
     return [y, *(_like(statistic, mean) for statistic in statistics[:2])]
 
 
-@operator("BatchNormalization", since=1)
+@register("BatchNormalization", since=1, any_batch=True)
 def batch_normalization_by_outputs(
     x: Tensor,
     scale: Tensor,

@@ -13,31 +13,31 @@ from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Tensor
 
 
-@operator("Cast", since=24)
+@operator("Cast", since=24, any_size=True)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     require_one_of("round_mode", round_mode, ROUND_MODES)
     return convert(x, dtype_of(to), saturate, round_mode)
 
 
-@operator("Cast", since=6)
+@operator("Cast", since=6, any_size=True)
 def cast_with_unsaturated_infinity(x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
     return convert(_infinity_as_nan(x, dtype_of(to)), dtype_of(to), saturate)
 
 
-@operator("Cast", since=1)
+@operator("Cast", since=1, any_size=True)
 def cast_by_name(x: Tensor, *, to: str) -> Tensor:
     numbers = dict(onnx.TensorProto.DataType.items())
     require(to in numbers, f"{to!r} is not the name of an element type")
     return cast(x, to=numbers[to])
 
 
-@operator("CastLike", since=24, shapes=["like"])
+@operator("CastLike", since=24, shapes=["like"], any_size=True)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     require_one_of("round_mode", round_mode, ROUND_MODES)
     return convert(x, like.dtype, saturate, round_mode)
 
 
-@operator("CastLike", since=15, shapes=["like"])
+@operator("CastLike", since=15, shapes=["like"], any_size=True)
 def cast_like_with_unsaturated_infinity(x: Tensor, like: Tensor, *, saturate: int = 1) -> Tensor:
     return convert(_infinity_as_nan(x, like.dtype), like.dtype, saturate)
 

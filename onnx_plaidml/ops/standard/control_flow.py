@@ -2,14 +2,14 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnx_plaidml.dtypes import BOOL, INT64, STRING, Array, DType
 from onnx_plaidml.errors import InputError, ModelError
-from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.graph import Graph, Node, ValueInfo
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.common.checks import axis_of, require
 from onnx_plaidml.ops.common.host_values import (
@@ -20,18 +20,56 @@ from onnx_plaidml.ops.common.host_values import (
     require_one_type,
 )
 from onnx_plaidml.ops.common.subgraph import Subgraph
-from onnx_plaidml.ops.registry import host_step
+from onnx_plaidml.ops.registry import host_step, register
 from onnx_plaidml.ops.registry.bounds import require_bounded, require_few_axes
+from onnx_plaidml.ops.registry.traits import Steering
 
 
-@host_step("If", since=1)
+class _Branching(Steering):
+    def handed_on(self, node: Node, graph: Graph) -> range:
+        return range(len(graph.outputs))
+
+    def links(self, node: Node, graph: Graph) -> Iterator[tuple[str, str]]:
+        return zip(node.outputs, _results(graph), strict=False)
+
+    def branch(self, node: Node, condition: Array) -> Graph | None:
+        if condition.size != 1:
+            return None
+        return node.subgraphs["then_branch" if condition.item() else "else_branch"]
+
+
+class _Looping(Steering):
+    """Carried values follow the count and the condition, and in the body's outputs its verdict."""
+
+    def read_inputs(self, node: Node) -> Sequence[str]:
+        return node.inputs[:2]
+
+    def handed_on(self, node: Node, graph: Graph) -> range:
+        return range(1, len(node.inputs) - 1)
+
+    def links(self, node: Node, graph: Graph) -> Iterator[tuple[str, str]]:
+        carried = zip(node.inputs[2:], graph.inputs[2:], _results(graph)[1:], strict=False)
+        for output, (first, inside, result) in zip(node.outputs, carried, strict=False):
+            yield from [(inside.name, first), (inside.name, result), (output, inside.name)]
+
+
+def _results(graph: Graph) -> list[str]:
+    return [graph.source_of(info.name) for info in graph.outputs]
+
+
+def _axes_of_trips(node: Node) -> list[int | None]:
+    carried = len(node.inputs[2:])
+    return [None if position < carried else 0 for position in range(len(node.outputs))]
+
+
+@register("If", since=1, on_host=True, steering=_Branching())
 def branch(condition: Array, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
     taken = then_branch if one_value("the condition", condition) else else_branch
     taken.require_arity(0, 1)
     return tuple(taken())
 
 
-@host_step("Loop", since=1)
+@register("Loop", since=1, on_host=True, steering=_Looping(), counted_axes=_axes_of_trips)
 def loop(
     limit: Array | None = None, condition: Array | None = None, *carried: Any, body: Subgraph
 ) -> tuple[Any, ...]:

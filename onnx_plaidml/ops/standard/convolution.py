@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from onnx_plaidml import tile
 from onnx_plaidml.ops.common.checks import require
 from onnx_plaidml.ops.common.windows import require_kernel, slide
-from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.registry import register
 from onnx_plaidml.tile import Index, Tensor
 
 
-@operator("Conv", since=1)
+@register("Conv", since=1, any_batch=True)
 def conv(
     x: Tensor,
     w: Tensor,

@@ -65,7 +65,7 @@ def sequence_lengths(lengths: Tensor, batch: Size, steps: Size) -> Tensor:
     return tile.checked(lengths, outside, "a sequence length is out of range")
 
 
-@operator("Gather", since=1)
+@operator("Gather", since=1, any_size=True)
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.rank)
     size = x.shape[axis]
@@ -88,13 +88,13 @@ def _progression(indices: Tensor) -> tuple[int, int] | None:
     return int(values[0]), int(steps[0]) if steps.size else 1
 
 
-@operator("GatherElements", since=11)
+@operator("GatherElements", since=11, any_size=True)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     cell, positions = element_positions(x, indices, axis)
     return tile.gather(cell, x, positions)
 
 
-@operator("GatherND", since=11)
+@operator("GatherND", since=11, any_size=True)
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     shapes = f"data {tile.describe(x.shape)} and indices {tile.describe(indices.shape)}"
     fits = 0 <= batch_dims < min(x.rank, indices.rank)

@@ -4,10 +4,11 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.common.checks import require, require_broadcast, require_rank
 from onnx_plaidml.ops.common.precision import widen
 from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.standard.arithmetic import has_no_broadcast_flag
 from onnx_plaidml.tile import Index, Tensor
 
 
-@operator("MatMul", since=1)
+@operator("MatMul", since=1, any_size=True)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return multiply(a, b)
 
@@ -29,7 +30,7 @@ def multiply(a: Tensor, b: Tensor, transpose_a: int = 0, transpose_b: int = 0) -
     )
 
 
-@operator("Gemm", since=7)
+@operator("Gemm", since=7, any_size=True)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -58,7 +59,7 @@ def _holds(dtype: dtypes.DType, factor: float) -> bool:
     return not dtypes.is_integer(dtype) or (in_range and factor % 1 == 0)
 
 
-@operator("Gemm", since=1)
+@operator("Gemm", since=1, any_size=has_no_broadcast_flag)
 def gemm_with_broadcast_flag(
     a: Tensor,
     b: Tensor,

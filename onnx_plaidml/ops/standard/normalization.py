@@ -21,7 +21,7 @@ from onnx_plaidml.ops.standard.reductions import mean_along, sum_along
 from onnx_plaidml.tile import Index, Tensor
 
 
-@operator("LayerNormalization", since=17)
+@operator("LayerNormalization", since=17, any_size=True)
 def layer_normalization(
     x: Tensor,
     scale: Tensor,

@@ -10,7 +10,7 @@ from onnx_plaidml.ops.standard.ranking import index_type
 from onnx_plaidml.tile import Function, Shape, Size, Tensor
 
 
-@operator("Pad", since=11, sizes=["pads", "axes"])
+@operator("Pad", since=11, sizes=["pads", "axes"], any_size=True)
 def pad(
     x: Tensor,
     pads: Shape,
@@ -31,7 +31,7 @@ def pad(
     return x
 
 
-@operator("Pad", since=2)
+@operator("Pad", since=2, any_size=True)
 def pad_by_attributes(
     x: Tensor, *, pads: Shape, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
@@ -42,7 +42,7 @@ def pad_by_attributes(
     return pad(x, pads, tile.constant(value, x.dtype), mode=mode)
 
 
-@operator("Pad", since=1)
+@operator("Pad", since=1, any_size=True)
 def pad_by_paddings(
     x: Tensor, *, paddings: Shape, mode: str = "constant", value: float = 0.0
 ) -> Tensor:

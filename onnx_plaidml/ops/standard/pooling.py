@@ -13,14 +13,14 @@ from onnx_plaidml.ops.common.checks import (
 from onnx_plaidml.ops.common.powers import raised
 from onnx_plaidml.ops.common.precision import rounded_once
 from onnx_plaidml.ops.common.windows import Window, per_axis, slide
-from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.registry import operator, register
 from onnx_plaidml.ops.registry.bounds import require_bounded
 from onnx_plaidml.ops.standard.ranking import attains, counter
 from onnx_plaidml.ops.standard.reductions import max_along, mean_along, min_along, sum_along
 from onnx_plaidml.tile import Aggregate, Size, Tensor
 
 
-@operator("MaxPool", since=1)
+@register("MaxPool", since=1, any_batch=True)
 def max_pool(
     x: Tensor,
     *,
@@ -58,7 +58,7 @@ def _offsets_of_maxima(x: Tensor, y: Tensor, window: Window, column_major: int) 
     return plane * area + tile.cast(first, dtypes.INT64)
 
 
-@operator("AveragePool", since=1)
+@register("AveragePool", since=1, any_batch=True)
 @rounded_once
 def average_pool(
     x: Tensor,
@@ -142,7 +142,7 @@ def global_max_pool(x: Tensor) -> Tensor:
     return max_along(x, _image_axes(x))
 
 
-@operator("GlobalAveragePool", since=1)
+@operator("GlobalAveragePool", since=1, any_size=True)
 @rounded_once
 def global_average_pool(x: Tensor) -> Tensor:
     return mean_along(x, _image_axes(x))

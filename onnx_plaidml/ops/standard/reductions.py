@@ -69,8 +69,10 @@ def log_sum_exp_of_shifted(x: Tensor, axes: Sequence[int], keep_axes: bool = Tru
     return tile.apply(Function.LOG1P, others + (peaks - 1))
 
 
-def _register(name: str, formula: Formula, axes_input_since: int = 18) -> None:
-    @operator(name, since=axes_input_since, sizes=["axes"])
+def _register(
+    name: str, formula: Formula, axes_input_since: int = 18, any_size: bool = False
+) -> None:
+    @operator(name, since=axes_input_since, sizes=["axes"], any_size=any_size)
     def reduce(
         x: Tensor,
         axes: Sequence[Size] | None = None,
@@ -83,18 +85,18 @@ def _register(name: str, formula: Formula, axes_input_since: int = 18) -> None:
             chosen = list(range(x.rank))
         return tile.cast(formula(x, chosen, bool(keepdims)), x.dtype)
 
-    @operator(name, since=1)
+    @operator(name, since=1, any_size=any_size)
     def reduce_by_attribute(x: Tensor, *, axes: Sequence[int] = (), keepdims: int = 1) -> Tensor:
         return reduce(x, axes, keepdims=keepdims)
 
 
-_register("ReduceSum", sum_along, axes_input_since=13)
-_register("ReduceMax", max_along)
-_register("ReduceMin", min_along)
-_register("ReduceMean", mean_along)
-_register("ReduceProd", _product)
+_register("ReduceSum", sum_along, axes_input_since=13, any_size=True)
+_register("ReduceMax", max_along, any_size=True)
+_register("ReduceMin", min_along, any_size=True)
+_register("ReduceMean", mean_along, any_size=True)
+_register("ReduceProd", _product, any_size=True)
 _register("ReduceL1", _sum_of_magnitudes)
-_register("ReduceL2", _length)
+_register("ReduceL2", _length, any_size=True)
 _register("ReduceSumSquare", _sum_of_squares)
 _register("ReduceLogSum", _log_sum)
 _register("ReduceLogSumExp", log_sum_exp)

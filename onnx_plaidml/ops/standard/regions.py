@@ -88,7 +88,7 @@ def _most_samples(
 _ADAPTIVE = Measure(_most_samples, lambda node: node.attributes.get("sampling_ratio", 0) <= 0)
 
 
-@register("RoiAlign", since=16, sizes=["slots"], measure=_ADAPTIVE)
+@register("RoiAlign", since=16, sizes=["slots"], measure=_ADAPTIVE, any_size=True)
 @rounded_once
 def roi_align(
     x: Tensor,
@@ -118,7 +118,7 @@ def roi_align(
     return _pooled(Aggregate.SUM if mode == "avg" else Aggregate.MAX, terms)
 
 
-@register("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE)
+@register("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE, any_size=True)
 def roi_align_unshifted(
     x: Tensor,
     rois: Tensor,

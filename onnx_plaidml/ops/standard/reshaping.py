@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import tile
+from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.common.checks import axes_of, require, require_one_of, require_rank
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Shape, Size, Tensor
 from onnx_plaidml.tile.sizes import present
 
 
-@operator("Identity", since=1)
+@operator("Identity", since=1, any_size=True)
 def identity(x: Tensor) -> Tensor:
     return x
 
 
-@operator("Reshape", since=5, sizes=["shape"])
+@operator("Reshape", since=5, sizes=["shape"], any_size=True)
 def reshape(x: Tensor, shape: Shape, *, allowzero: int = 0) -> Tensor:
     complaint = f"cannot reshape {tile.describe(x.shape)} to {tile.describe(shape)}"
     require(all(size >= -1 for size in shape), complaint)
@@ -36,7 +37,7 @@ def reshape(x: Tensor, shape: Shape, *, allowzero: int = 0) -> Tensor:
     return tile.reshape(x, target)
 
 
-@operator("Reshape", since=1)
+@operator("Reshape", since=1, any_size=True)
 def reshape_by_attribute(x: Tensor, *, shape: Shape = ()) -> Tensor:
     return reshape(x, shape)
 
@@ -56,13 +57,18 @@ def _remaining(source: Shape, given: Sequence[Size]) -> Size:
     return tile.product(factors) // divisor
 
 
-@operator("Flatten", since=1)
+@operator("Flatten", since=1, any_size=True)
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
     return tile.reshape(x, (tile.product(x.shape[:axis]), tile.product(x.shape[axis:])))
 
 
-@operator("Squeeze", since=13, sizes=["axes"])
+def _names_its_axes(node: Node) -> bool:
+    """A Squeeze that does not drops whichever axes have size 1."""
+    return any(node.inputs[1:]) or bool(node.attributes.get("axes"))
+
+
+@operator("Squeeze", since=13, sizes=["axes"], any_size=_names_its_axes)
 def squeeze(x: Tensor, axes: Shape | None = None) -> Tensor:
     ones = {axis for axis, size in enumerate(x.shape) if size == 1}
     dropped = ones if axes is None else set(axes_of(axes, x.rank))
@@ -71,12 +77,12 @@ def squeeze(x: Tensor, axes: Shape | None = None) -> Tensor:
     return tile.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-@operator("Squeeze", since=1)
+@operator("Squeeze", since=1, any_size=_names_its_axes)
 def squeeze_by_attribute(x: Tensor, *, axes: Shape | None = None) -> Tensor:
     return squeeze(x, axes or None)
 
 
-@operator("Unsqueeze", since=13, sizes=["axes"])
+@operator("Unsqueeze", since=13, sizes=["axes"], any_size=True)
 def unsqueeze(x: Tensor, axes: Shape) -> Tensor:
     shape = list(x.shape)
     for axis in sorted(axes_of(axes, x.rank + len(axes))):
@@ -84,12 +90,12 @@ def unsqueeze(x: Tensor, axes: Shape) -> Tensor:
     return tile.reshape(x, shape)
 
 
-@operator("Unsqueeze", since=1)
+@operator("Unsqueeze", since=1, any_size=True)
 def unsqueeze_by_attribute(x: Tensor, *, axes: Shape) -> Tensor:
     return unsqueeze(x, axes)
 
 
-@operator("Transpose", since=1)
+@operator("Transpose", since=1, any_size=True)
 def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     return tile.transpose(x, perm or range(x.rank)[::-1])
 

@@ -39,7 +39,7 @@ _REPEATING = {("asymmetric", "floor"), ("tf_half_pixel_for_nn", "floor")} | {
 """The modes in which a whole scale repeats every cell equally."""
 
 
-@operator("Resize", since=11, values=["scales"], sizes=["sizes"])
+@operator("Resize", since=11, values=["scales"], sizes=["sizes"], any_size=True)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
@@ -81,8 +81,8 @@ def resize(
     return x
 
 
-@operator("Resize", since=10, values=["scales"])
-@operator("Upsample", since=9, values=["scales"])
+@operator("Resize", since=10, values=["scales"], any_size=True)
+@operator("Upsample", since=9, values=["scales"], any_size=True)
 def upsample(x: Tensor, scales: Array, *, mode: str = "nearest") -> Tensor:
     require_one_of("mode", mode, ("nearest", "linear", "bilinear"))
     if mode != "nearest":
@@ -94,12 +94,12 @@ def upsample(x: Tensor, scales: Array, *, mode: str = "nearest") -> Tensor:
     return x
 
 
-@operator("Upsample", since=7)
+@operator("Upsample", since=7, any_size=True)
 def upsample_by_attribute(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> Tensor:
     return upsample(x, np.array(scales, FLOAT32), mode=mode)
 
 
-@operator("Upsample", since=1)
+@operator("Upsample", since=1, any_size=True)
 def upsample_image(
     x: Tensor, *, height_scale: float, width_scale: float, mode: str = "nearest"
 ) -> Tensor:

@@ -27,12 +27,12 @@ _AGGREGATES = {
 _ON_BOOL = _AGGREGATES | {"add": Aggregate.MAX, "mul": Aggregate.MIN}
 
 
-@operator("Scatter", since=9)
+@operator("Scatter", since=9, any_size=True)
 def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
     return scatter_elements(x, indices, updates, axis=axis)
 
 
-@operator("ScatterElements", since=11)
+@operator("ScatterElements", since=11, any_size=True)
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
@@ -40,7 +40,7 @@ def scatter_elements(
     return _written(x, positions, updates, cell, reduction)
 
 
-@operator("ScatterND", since=11)
+@operator("ScatterND", since=11, any_size=True)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     which, chosen = tuple_positions(indices, x.shape)
     rest = tile.indexes("k", x.shape[len(chosen) :])

@@ -6,20 +6,25 @@ import numpy as np
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import INT64, Array
+from onnx_plaidml.graph import Node
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.common.checks import axis_of, require
 from onnx_plaidml.ops.common.host_values import require_data
 from onnx_plaidml.ops.registry import host_step
 
 
-@host_step("NonZero", since=9)
+@host_step("NonZero", since=9, counted_axes=[1])
 def non_zero(x: Array) -> Array:
     is_set = x.astype(bool, copy=False)
     require_room((x.ndim, int(np.count_nonzero(is_set))), INT64)
     return np.ascontiguousarray(np.argwhere(is_set).T, INT64)
 
 
-@host_step("Compress", since=9)
+def _axis(node: Node) -> int:
+    return int(node.attributes.get("axis", 0))
+
+
+@host_step("Compress", since=9, counted_axes=lambda node: [_axis(node)])
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     require(condition.ndim == 1, f"the condition has rank {condition.ndim}; expected 1")
     require(condition.dtype == dtypes.BOOL, f"the condition is {condition.dtype}; expected bool")
@@ -29,7 +34,7 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     return x.take(kept, axis)
 
 
-@host_step("Unique", since=11)
+@host_step("Unique", since=11, counted_axes=lambda node: [_axis(node), 0, 0, 0])
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     """All NaNs count as one value, the largest."""
     x, axis = _along(x, axis)

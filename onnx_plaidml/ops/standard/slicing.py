@@ -11,7 +11,7 @@ from onnx_plaidml.tile.sizes import may_be_small
 _NO_END = 2**31 - 1
 
 
-@operator("Concat", since=4)
+@operator("Concat", since=4, any_size=True)
 def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     # Exporters start a growing tensor from an empty one whose other sizes are arbitrary.
     pieces = [first, *rest]
@@ -25,12 +25,12 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     return tile.concat(filled or pieces[:1], axis if filled or first.rank == rank else 0)
 
 
-@operator("Concat", since=1)
+@operator("Concat", since=1, any_size=True)
 def concat_with_default_axis(first: Tensor, *rest: Tensor, axis: int = 1) -> Tensor:
     return concat(first, *rest, axis=axis)
 
 
-@operator("Split", since=18, sizes=["lengths"])
+@operator("Split", since=18, sizes=["lengths"], any_size=True)
 def split(
     x: Tensor,
     lengths: Shape | None = None,
@@ -49,7 +49,7 @@ def split(
     return split_evenly(x, lengths, axis=axis, output_count=output_count)
 
 
-@operator("Split", since=13, sizes=["lengths"])
+@operator("Split", since=13, sizes=["lengths"], any_size=True)
 def split_evenly(
     x: Tensor, lengths: Shape | None = None, *, axis: int = 0, output_count: int
 ) -> list[Tensor]:
@@ -63,14 +63,14 @@ def split_evenly(
     return [tile.narrow(x, axis, *part) for part in zip(starts, lengths, strict=True)]
 
 
-@operator("Split", since=1, sizes=["lengths"])
+@operator("Split", since=1, sizes=["lengths"], any_size=True)
 def split_by_attribute(
     x: Tensor, lengths: Shape | None = None, *, axis: int = 0, split: Shape = (), output_count: int
 ) -> list[Tensor]:
     return split_evenly(x, lengths or split, axis=axis, output_count=output_count)
 
 
-@operator("Slice", since=10, sizes=["starts", "ends", "axes", "steps"])
+@operator("Slice", since=10, sizes=["starts", "ends", "axes", "steps"], any_size=True)
 def slice_(
     x: Tensor, starts: Shape, ends: Shape, axes: Shape | None = None, steps: Shape | None = None
 ) -> Tensor:
@@ -83,7 +83,7 @@ def slice_(
     return x
 
 
-@operator("Slice", since=1)
+@operator("Slice", since=1, any_size=True)
 def slice_by_attributes(
     x: Tensor, *, starts: Shape, ends: Shape, axes: Shape | None = None
 ) -> Tensor:
@@ -112,14 +112,14 @@ def _span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
     return start, tile.ceil_divide(max(distance, 0), abs(step))
 
 
-@operator("Expand", since=8, sizes=["shape"])
+@operator("Expand", since=8, sizes=["shape"], any_size=True)
 def expand(x: Tensor, shape: Shape) -> Tensor:
     # A size given as a formula may be 1 at present, and then it broadcasts.
     target = tuple(index.extent for index in tile.indexes("i", shape))
     return tile.broadcast_to(x, tile.broadcast_shape(x.shape, target))
 
 
-@operator("Tile", since=6, sizes=["repeats"])
+@operator("Tile", since=6, sizes=["repeats"], any_size=True)
 def repeat(x: Tensor, repeats: Shape) -> Tensor:
     require(len(repeats) == x.rank, f"repeats has {len(repeats)} entries; expected {x.rank}")
     copies, cell = tile.indexes("r", repeats), tile.indexes("i", x.shape)
@@ -128,7 +128,7 @@ def repeat(x: Tensor, repeats: Shape) -> Tensor:
     return tile.reshape(tile.view(axes, x[cell]), [copy.extent * i.extent for copy, i in pairs])
 
 
-@operator("Tile", since=1, sizes=["tiles", "axis"])
+@operator("Tile", since=1, sizes=["tiles", "axis"], any_size=True)
 def repeat_along_axis(x: Tensor, tiles: Shape, axis: Shape) -> Tensor:
     count, chosen = only("tiles", tiles), axis_of(only("axis", axis), x.rank)
     return repeat(x, tuple(count if n == chosen else 1 for n in range(x.rank)))

@@ -11,7 +11,7 @@ from onnx_plaidml.ops.standard.reductions import log_sum_exp_of_shifted, max_alo
 from onnx_plaidml.tile import Tensor
 
 
-@operator("Softmax", since=13)
+@operator("Softmax", since=13, any_size=True)
 @rounded_once
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axes = [axis_of(axis, x.rank)]
@@ -19,7 +19,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return weights * (1 / sum_along(weights, axes))
 
 
-@operator("LogSoftmax", since=13)
+@operator("LogSoftmax", since=13, any_size=True)
 @rounded_once
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axes = [axis_of(axis, x.rank)]
@@ -36,14 +36,14 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return tile.cast(tile.equal(positions, arg_max(x, axis=axis)), x.dtype)
 
 
-def _register_flattening(name: str, formula: Callable[..., Tensor]) -> None:
-    @operator(name, since=1)
+def _register_flattening(name: str, formula: Callable[..., Tensor], any_size: bool = False) -> None:
+    @operator(name, since=1, any_size=any_size)
     def over_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
         axis = axis_of(axis, x.rank)
         rows = tile.reshape(x, (*x.shape[:axis], tile.product(x.shape[axis:])))
         return tile.reshape(formula(rows), x.shape)
 
 
-_register_flattening("Softmax", softmax)
-_register_flattening("LogSoftmax", log_softmax)
+_register_flattening("Softmax", softmax, any_size=True)
+_register_flattening("LogSoftmax", log_softmax, any_size=True)
 _register_flattening("Hardmax", hardmax)

@@ -13,7 +13,7 @@ from onnx_plaidml.tile import Shape, Size, Tensor
 from onnx_plaidml.tile.functions import common_type
 
 
-@operator("Constant", since=1)
+@operator("Constant", since=1, any_size=True)
 def constant(
     *,
     sparse_value: Array | None = None,
@@ -40,24 +40,24 @@ def constant(
     return tile.constant(*given[0])
 
 
-@operator("ConstantOfShape", since=9, sizes=["shape"])
+@operator("ConstantOfShape", since=9, sizes=["shape"], any_size=True)
 def constant_of_shape(shape: Shape, *, value: Array | None = None) -> Tensor:
     value = np.zeros((), FLOAT32) if value is None else value
     require(value.size == 1, f"value has {value.size} elements; expected one")
     return tile.full(shape, tile.constant(value.reshape(())), value.dtype)
 
 
-@operator("Shape", since=1, shapes=["x"])
+@operator("Shape", since=1, shapes=["x"], any_size=True)
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return tile.size_tensor(x.shape[start:end])
 
 
-@operator("Size", since=1, shapes=["x"])
+@operator("Size", since=1, shapes=["x"], any_size=True)
 def size_of(x: Tensor) -> Tensor:
     return tile.size_tensor([x.size], ())
 
 
-@register("Range", since=11, numbers=["start", "limit", "delta"])
+@register("Range", since=11, numbers=["start", "limit", "delta"], any_size=True)
 def range_(start: Numbers, limit: Numbers, delta: Numbers, *, stash_type: int = 1) -> Tensor:
     """Each cell is rounded once, from a type at least as wide as any `stash_type`."""
     bounds = (start, limit, delta)

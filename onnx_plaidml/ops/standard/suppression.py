@@ -15,7 +15,7 @@ _BLOCK = 128
 """How many candidates are judged together."""
 
 
-@host_step("NonMaxSuppression", since=10)
+@host_step("NonMaxSuppression", since=10, counted_axes=[0])
 def non_max_suppression(
     boxes: Array,
     scores: Array,

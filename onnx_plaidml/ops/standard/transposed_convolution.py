@@ -16,7 +16,7 @@ from onnx_plaidml.dtypes import INT64
 from onnx_plaidml.errors import UnsupportedError
 from onnx_plaidml.ops.common.checks import require, require_one_of
 from onnx_plaidml.ops.common.windows import AUTO_PADS, per_axis, require_kernel
-from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.registry import register
 from onnx_plaidml.ops.registry.bounds import require_bounded
 from onnx_plaidml.ops.standard.convolution import with_bias
 from onnx_plaidml.tile import Index, Size, Tensor
@@ -64,7 +64,7 @@ class _Axis:
         return tile.ceil_divide(self.start + self.length, self.stride) - self.first_step
 
 
-@operator("ConvTranspose", since=1)
+@register("ConvTranspose", since=1, any_batch=True)
 def conv_transpose(
     x: Tensor,
     w: Tensor,
