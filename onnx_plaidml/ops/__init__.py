@@ -1,7 +1,4 @@
-"""The ONNX operators: the registry, and one module for each family."""
-
-import importlib
-import pkgutil
+"""The ONNX operators: the registry, and a package for each domain."""
 
 from onnx_plaidml.ops.common.subgraph import Subgraph
 from onnx_plaidml.ops.registry import (
@@ -26,6 +23,3 @@ __all__ = [
     "resolve",
     "stages_of",
 ]
-
-for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_family.name)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
-from onnx_plaidml.ops.registry import plugins, schemas
+from onnx_plaidml.ops.registry import domains, plugins, schemas
 from onnx_plaidml.ops.registry.bounds import require_workable
 from onnx_plaidml.ops.registry.streams import RandomStream
 from onnx_plaidml.ops.registry.traits import PerNode, Steering
@@ -196,10 +196,13 @@ def host_step(
 
 def register(name: str, since: int, *, domain: str = "", **traits: Any) -> Callable[[F], F]:
     """Register a function with any of an Implementation's traits, public or not."""
+    domain = "" if domain == "ai.onnx" else domain
 
     def decorate(function: F) -> F:
+        if not domains.is_built_in(_full_name(function)):
+            domains.load(domain)  # so that a clash is the newcomer's error
         table = _EXCEPTIONS if traits.get("when") else _REGISTRY
-        versions = table.setdefault(("" if domain == "ai.onnx" else domain, name), {})
+        versions = table.setdefault((domain, name), {})
         # A notebook cell that is run again defines the same function again.
         if since in versions and _full_name(versions[since].function) != _full_name(function):
             taken_by = _full_name(versions[since].function)
@@ -216,17 +219,24 @@ def _full_name(function: Callable[..., Any]) -> str:
 
 def registered() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
     """The usual implementations, by domain and operator and then by first version."""
+    domains.load_all()
     return _REGISTRY
 
 
 def exceptions() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:
     """The host steps that take only some of an operator's nodes, arranged like `registered`."""
+    domains.load_all()
     return _EXCEPTIONS
 
 
+def _load(node: Node) -> tuple[str, ...]:
+    """Import whatever may implement the node, and say which plug-ins are broken."""
+    domains.load(node.domain)
+    return () if (node.domain, node.op_type) in _REGISTRY else plugins.load(node.domain)
+
+
 def resolve(node: Node) -> Implementation:
-    key = node.domain, node.op_type
-    failures = () if key in _REGISTRY else plugins.load(node.domain)
+    key, failures = (node.domain, node.op_type), _load(node)
     if key not in _REGISTRY:
         raise UnsupportedError("; ".join(("the operator is not implemented", *failures)))
     schema = schemas.schema_at(*key, node.opset)

@@ -1,0 +1,31 @@
+"""The built-in domains. Each is imported when it is first needed, to keep start-up short."""
+
+import importlib
+import pkgutil
+
+_OPS = "onnx_plaidml.ops"
+_PACKAGES = {"": "standard", "ai.onnx.preview": "standard", "com.microsoft": "microsoft"}
+_loaded: set[str] = set()
+
+
+def load(domain: str) -> None:
+    """Register the domain's built-in operators, if it has any.
+
+    Each thread imports every module, and so waits for those that another is importing. A lock of
+    our own could deadlock with Python's, since a module that is being imported may come here.
+    """
+    name = _PACKAGES.get(domain)
+    if name and name not in _loaded:
+        package = importlib.import_module(f"{_OPS}.{name}")
+        for family in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(family.name)
+        _loaded.add(name)
+
+
+def load_all() -> None:
+    for domain in _PACKAGES:
+        load(domain)
+
+
+def is_built_in(function_name: str) -> bool:
+    return function_name.startswith(f"{_OPS}.")
