@@ -83,8 +83,8 @@ class TestArithmetic:
             for vector in (f"half{lanes}", f"float{lanes}"):
                 names += f"#undef convert_{vector}\n"
                 names += f"#define convert_{vector}(x) __builtin_convertvector(x, {vector})\n"
-        build = engine._program
-        monkeypatch.setattr(engine, "_program", lambda source: build(names + source))
+        build = engine._build
+        monkeypatch.setattr(engine, "_build", lambda source: build(names + source))
 
     @pytest.mark.parametrize(
         "shape, precision", [((40, 96, 72), None), ((3, 1000, 2), None), ((17, 65, 2), "float32")]
