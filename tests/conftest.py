@@ -27,10 +27,15 @@ def _require(engine):
     return engine
 
 
-@pytest.fixture(params=["numpy", "opencl"])
+@pytest.fixture(params=["numpy", "native"])
 def engine(request):
     """Runs a test on the interpreter and on generated kernels."""
     return _require(request.param)
+
+
+@pytest.fixture
+def native():
+    return _require("native")
 
 
 @pytest.fixture

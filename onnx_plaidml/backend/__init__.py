@@ -53,13 +53,14 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         tune: float | bool = False,
         limits: Limits | None = None,
         check_dimensions: bool = True,
+        threads: int | None = None,
         **kwargs: Any,
     ) -> PlaidMLBackendRep:
         """Get a model ready to run.
 
         model: a ModelProto, which is left unchanged, a path, or the bytes of a model file.
         device: None for the best one, 'CPU', 'GPU', 'GPU:N', or an id from `onnx-plaidml devices`.
-        engine: 'opencl', 'plaidml' or 'numpy'; None lets the device decide.
+        engine: 'native', 'opencl', 'plaidml' or 'numpy'; None lets the device decide.
         external_data_dir: where the model's external data is, if not beside its file.
         dimensions: sizes to fix now, as {dimension's name: size} or {input's name: shape}.
         progress: whether compilations show a bar on standard error, if that is a terminal.
@@ -70,13 +71,18 @@ class PlaidMLBackend(onnx.backend.base.Backend):
             The winners are stored, and used from then on even without this option.
         limits: how much the model may ask for; None takes ONNX_PLAIDML_LIMITS or the defaults.
         check_dimensions: whether axes of the inputs that have one name must have one size.
+        threads: how many a run of the native engine uses; None or 0 takes ONNX_PLAIDML_THREADS,
+            or else all the cores that the process may use.
         """
         if precision not in (None, "float16", "float32"):
             raise InputError(f"precision is 'float16', 'float32' or None, not {precision!r}")
         if not (isinstance(tune, numbers.Real) and 0 <= tune < math.inf):
             raise InputError(f"tune is a number of seconds, True or False, not {tune!r}")
+        is_count = isinstance(threads, numbers.Integral) and not isinstance(threads, bool)
+        if not (threads is None or (is_count and threads >= 0)):
+            raise InputError(f"threads is a whole number, 0 or more, or None, not {threads!r}")
         warn_ignored(kwargs)
-        settings = Settings(winograd, precision)
+        settings = Settings(winograd, precision, int(threads or 0) or None)
         request = Request(device, engine, settings, _chosen(limits), check_dimensions)
         loaded = pinned(_supported(model, external_data_dir, request.limits), dimensions or {})
         seconds = _DEFAULT_TUNING_SECONDS if tune is True else float(tune)

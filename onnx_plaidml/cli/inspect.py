@@ -39,6 +39,7 @@ _LONGEST_NOTE = 80
 @click.option("--plan", is_flag=True, help="Show the device segments and host steps.")
 @click.option("--tile", is_flag=True, help="Show the Tile text.")
 @click.option("--opencl", is_flag=True, help="Show the OpenCL C for the device.")
+@click.option("--llvm", is_flag=True, help="Show the LLVM IR for this processor.")
 @options.running
 @options.as_json
 def inspect(
@@ -54,6 +55,7 @@ def inspect(
     plan: bool,
     tile: bool,
     opencl: bool,
+    llvm: bool,
     as_json: bool,
 ) -> None:
     """Show MODEL's signature, opsets, operators, parameters and FLOPs, or the parts asked for.
@@ -85,9 +87,10 @@ def inspect(
         sections.append(("plan", inspect_code.plan(file.graph), inspect_code.show_plan))
     if tile:
         sections.append(("tile", inspect_code.tile(file.graph, inputs, shapes), click.echo))
-    if opencl:
-        source = inspect_code.opencl(file.graph, inputs, shapes, request)
-        sections.append(("opencl", source, click.echo))
+    for key, engine, is_wanted in (("opencl", "opencl", opencl), ("llvm", "native", llvm)):
+        if is_wanted:
+            source = inspect_code.kernels(file.graph, inputs, shapes, request, engine)
+            sections.append((key, source, click.echo))
     if as_json:
         say_json({key: value for key, value, _ in sections} or _summary(file, inputs, shapes))
     elif not sections:

@@ -1,7 +1,8 @@
-"""The plan, Tile and OpenCL C that `inspect` shows."""
+"""The plan, Tile and kernels that `inspect` shows."""
 
 import collections
 import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,12 +10,15 @@ from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli.feeding import feeds_for
 from onnx_plaidml.cli.reporting import counted, say, say_table
 from onnx_plaidml.engines.numpy import NumpyEngine
-from onnx_plaidml.errors import UnsupportedError
+from onnx_plaidml.engines.runtime.engine import GeneratingEngine
+from onnx_plaidml.errors import DeviceNotFoundError, UnsupportedError
 from onnx_plaidml.graph import Graph
 from onnx_plaidml.plan.segment import Segment
 from onnx_plaidml.tile.text import program_text
 from onnx_plaidml.toolbox.listings import plan_of, programs_of
 from onnx_plaidml.toolbox.runners import prepared
+
+_LANGUAGES = {"opencl": ("OpenCL C", "//"), "native": ("LLVM IR", ";")}
 
 
 def plan(graph: Graph) -> list[dict[str, Any]]:
@@ -60,17 +64,26 @@ def tile(graph: Graph, files: Sequence[str], shapes: Mapping[str, Sequence[int]]
     )
 
 
-def opencl(
-    graph: Graph, files: Sequence[str], shapes: Mapping[str, Sequence[int]], request: Request
+def kernels(
+    graph: Graph,
+    files: Sequence[str],
+    shapes: Mapping[str, Sequence[int]],
+    request: Request,
+    engine_name: str,
 ) -> str:
+    """In the language of an engine, whose best device serves unless another is named."""
     engine = request.open()
-    if engine.device.engine != "opencl":
-        raise UnsupportedError(f"{engine.device.id} is not an OpenCL device, so it has no OpenCL C")
-    from onnx_plaidml.engines.opencl.engine import OpenCLEngine
-
-    assert isinstance(engine, OpenCLEngine)
+    if engine.device.engine in _LANGUAGES.keys() - {engine_name} and not request.engine:
+        with contextlib.suppress(DeviceNotFoundError):
+            engine = dataclasses.replace(request, engine=engine_name).open()
+    language, comment = _LANGUAGES[engine_name]
+    if engine.device.engine != engine_name:
+        raise UnsupportedError(
+            f"{engine.device.id} is not of the {engine_name} engine, so it has no {language}"
+        )
+    assert isinstance(engine, GeneratingEngine)
     programs = programs_of(graph, engine, feeds_for(graph, files, True, shapes, quiet=True))
     return "\n".join(
-        f"// Program {number} of {len(programs)}\n{engine.generate(program).source}"
+        f"{comment} Program {number} of {len(programs)}\n{engine.generate(program).source}"
         for number, program in enumerate(programs, 1)
     )

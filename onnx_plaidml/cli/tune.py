@@ -12,6 +12,7 @@ from onnx_plaidml.cli import options
 from onnx_plaidml.cli.random_inputs import random_inputs
 from onnx_plaidml.cli.reporting import say, say_json
 from onnx_plaidml.cli.tensor_files import read_inputs
+from onnx_plaidml.engines.choice import GENERATING
 from onnx_plaidml.engines.protocol import Tuned
 from onnx_plaidml.errors import UnsupportedError
 from onnx_plaidml.toolbox.formats import format_of, read_text_model
@@ -62,8 +63,10 @@ def tune(
             tune=budget,
             check_dimensions=False,
         )
-        if rep.engine != "opencl":
-            raise UnsupportedError(f"{rep.device} has no kernels to tune; OpenCL devices do")
+        if rep.engine not in GENERATING:
+            raise UnsupportedError(
+                f"{rep.device} has no kernels to tune; native and OpenCL devices do"
+            )
         feeds = read_inputs(inputs, rep.inputs)
         rep.run(feeds | random_inputs(rep.inputs, feeds, shapes))
     except KeyboardInterrupt as interrupt:

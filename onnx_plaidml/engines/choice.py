@@ -4,30 +4,43 @@ import importlib
 import logging
 import os
 import re
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from onnx_plaidml.engines.protocol import Candidate, Engine
+from onnx_plaidml.engines.protocol import Candidate, Device, Engine, Unavailable
 from onnx_plaidml.errors import DeviceNotFoundError, FallbackWarning
 
-ENGINES = ("opencl", "plaidml", "numpy")
-"""In order of preference. Each is a package here with `candidates()`, best device first."""
+ENGINES = ("native", "opencl", "plaidml", "numpy")
+"""Each is a package here with `candidates()`, best device first."""
+GENERATING = ENGINES[:2]
+"""Those that run our own kernels. The others are far slower."""
 
 _log = logging.getLogger(__name__)
 _KIND = re.compile(r"(CPU|GPU|CUDA)(?::(\d{1,9}))?", re.IGNORECASE | re.ASCII)
 _PLAIDML_ID = re.compile(r"(llvm|opencl|metal|cm|cuda)_.*\.\d+", re.DOTALL)
 _INSTALL_ADVICE = (
-    "Install your GPU maker's OpenCL driver or PoCL (on Debian or Ubuntu: "
+    "Install llvmlite, your GPU maker's OpenCL driver or PoCL (on Debian or Ubuntu: "
     "apt install pocl-opencl-icd); `onnx-plaidml devices` shows what was found"
 )
+
+_has_seen_gpu = False
 
 
 def candidates(engine: str | None = None) -> Iterator[Candidate]:
     """Every device, working or not, best first. An engine is loaded only once it is reached."""
     if engine is not None and engine not in ENGINES:
         raise DeviceNotFoundError(f"there is no engine {engine!r}; the engines are {ENGINES}")
-    for name in ENGINES if engine is None else (engine,):
-        yield from importlib.import_module(f"onnx_plaidml.engines.{name}").candidates()
+    if engine is not None:
+        yield from _listed(engine)
+        return
+    opencl = _listed("opencl")
+    ahead = [c for c in opencl if c.device.kind == "GPU" or _tests_gpu_schedules()]
+    yield from ahead
+    yield from _listed("native")
+    yield from (candidate for candidate in opencl if candidate not in ahead)
+    for name in ENGINES[len(GENERATING) :]:
+        yield from _listed(name)
 
 
 def exists(device: str | None) -> bool:
@@ -52,9 +65,10 @@ def open_engine(device: str | None, engine: str | None) -> Engine:
         of_engine = f" for the {engine} engine" if engine else ""
         raise DeviceNotFoundError(f"there is {wanted}{of_engine} that works. Found:{listed}")
     chosen_by_name = engine is not None or device == found.device.id
-    if found.device.engine != ENGINES[0] and not chosen_by_name:
-        problems = "; ".join(f"{c.device.id}: {c.problem()}" for c in candidates(ENGINES[0]))
-        notes = [f"no suitable OpenCL driver works ({problems}). {_INSTALL_ADVICE}"]
+    if found.device.engine not in GENERATING and not chosen_by_name:
+        better = (candidate for name in GENERATING for candidate in _listed(name))
+        problems = "; ".join(f"{c.device.id}: {c.problem() or 'usable'}" for c in better)
+        notes = [f"no suitable device works ({problems}). {_INSTALL_ADVICE}"]
     if notes:
         message = f"running on the {found.device.kind} ({found.device.id}), because {notes[0]}"
         _log.info("Falling back: %s", message)
@@ -76,19 +90,43 @@ def _find(device: str | None, engine: str | None) -> Candidate | None:
         named = (c for c in candidates(engine or _engine_of(device)) if c.device.id == device)
         return next((c for c in named if not c.problem()), None)
     kind = "CPU" if match[1].upper() == "CPU" else "GPU"
-    # Numbers count within one engine: the first that has a working device of this kind.
-    for name in ENGINES if engine is None else (engine,):
-        working = (c for c in candidates(name) if c.device.kind == kind and not c.problem())
+    for names in _engines_for(kind) if engine is None else [[engine]]:
+        listed = (c for name in names for c in candidates(name) if c.device.kind == kind)
         number = -1
-        for number, candidate in enumerate(working):
+        for number, candidate in enumerate(c for c in listed if not c.problem()):
             if number == int(match[2] or 0):
                 return candidate
-        if number >= 0 or (kind == "GPU" and _find(None, name)):
-            break  # PlaidML sees no GPU that a working OpenCL does not, so it need not start
+        if number >= 0:
+            break
     return None
+
+
+def _engines_for(kind: str) -> list[Sequence[str]]:
+    """Numbers count within one of these groups: the first that has a working device."""
+    if kind == "GPU":  # apart from Metal's, PlaidML sees no GPU that OpenCL does not
+        return [["opencl"], ["plaidml"]] if sys.platform == "darwin" else [["opencl"]]
+    return [GENERATING[:: -1 if _tests_gpu_schedules() else 1], ["plaidml"], ["numpy"]]
+
+
+def _listed(engine: str) -> list[Candidate]:
+    global _has_seen_gpu
+    try:
+        listed = importlib.import_module(f"onnx_plaidml.engines.{engine}").candidates()
+    except DeviceNotFoundError as error:
+        # A forked child has lost OpenCL. Unless that costs it a GPU, it can do without.
+        if _has_seen_gpu:
+            raise
+        return [Unavailable(Device(engine, engine, "", ""), str(error))]
+    _has_seen_gpu |= any(candidate.device.kind == "GPU" for candidate in listed)
+    return listed
+
+
+def _tests_gpu_schedules() -> bool:
+    """Only an OpenCL device can run them."""
+    return os.environ.get("ONNX_PLAIDML_SCHEDULES") == "gpu"
 
 
 def _engine_of(device_id: str) -> str:
     if _PLAIDML_ID.fullmatch(device_id):
         return "plaidml"
-    return "numpy" if device_id == "numpy" else "opencl"
+    return {"numpy": "numpy", "native.0": "native"}.get(device_id, "opencl")

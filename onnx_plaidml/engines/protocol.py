@@ -80,6 +80,8 @@ class Settings:
     winograd: bool = True
     precision: str | None = None
     """'float16' lets a GPU narrow a float32 model's products; 'float32' widens a float16 one's."""
+    threads: int | None = None
+    """For the native engine. Kernels and results do not depend on it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A model's plan, Tile and OpenCL C. No driver compiles anything for these."""
+"""A model's plan, Tile and kernels. No driver compiles anything for these."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ from onnx.backend.test import runner
 
 from onnx_plaidml import backend
 
-DEVICES = {"numpy": None, "opencl": None, "plaidml": "llvm_cpu.0"}
+DEVICES = {"numpy": None, "native": None, "opencl": None, "plaidml": "llvm_cpu.0"}
 """The device on which each engine is tested; None is its best one."""
 
 

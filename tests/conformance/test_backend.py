@@ -1,6 +1,6 @@
-"""onnx's backend test suite. Select with `-k`, as in `-k "opencl and conv"`.
+"""onnx's backend test suite. Select with `-k`, as in `-k "native and conv"`.
 
-By default: everything but the real models on numpy, and on opencl the real models and one case for
+By default: everything but the real models on numpy, and on native the real models and one case for
 each operator. The rest is marked slow.
 """
 
@@ -47,7 +47,7 @@ def failure_reasons(engine, cases):
 
 
 def default_cases(engine, cases, failures):
-    if engine != "opencl":
+    if engine != "native":
         return {case.name for case in cases if engine == "numpy"}
     # The shortest name is an operator's plainest case.
     passing = (case for case in cases if case.operator and case.name not in failures)

@@ -28,6 +28,11 @@ def test_choosing_layouts_keeps_the_meaning(seed):
     assert_engine_agrees(NumpyEngine(), case._replace(program=choose_layouts(case.program)))
 
 
+@pytest.mark.parametrize("seed", seeds(20, 600))
+def test_native_agrees_with_the_interpreter(native, seed):
+    assert_engine_agrees(choice.open_engine(None, native), random_case(seed))
+
+
 @pytest.mark.parametrize("seed", seeds(10, 300))
 def test_opencl_agrees_with_the_interpreter(opencl, seed):
     engine = choice.open_engine(None, opencl)

@@ -33,9 +33,14 @@ class Delaying:
         _inside.remove(threading.get_ident())
 
 
+def is_exiting() -> bool:
+    """Whether another thread is ending the process."""
+    return _exiting_thread not in (None, threading.get_ident())
+
+
 def stop_if_exiting() -> None:
     """Long work calls this between its steps."""
-    if _exiting_thread is not None and _exiting_thread != threading.get_ident():
+    if is_exiting():
         while threading.get_ident() in _inside:
             _inside.remove(threading.get_ident())
         threading.Event().wait()
