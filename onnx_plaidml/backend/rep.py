@@ -141,7 +141,30 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
 
 
 def restore(graph: Graph, request: Request) -> PlaidMLBackendRep:
-    """Prepare a model that is already loaded."""
+    """Unpickle a model. A failure waits for its first use.
+
+    A pool's worker that raises while it reads its task dies, and the caller waits for ever.
+    """
+    try:
+        return _prepared(graph, request)
+    except Exception:
+        return _Unprepared(graph, request)
+
+
+class _Unprepared(PlaidMLBackendRep):
+    """A model that could not be prepared. Each use tries again, and raises what goes wrong."""
+
+    def __init__(self, graph: Graph, request: Request) -> None:
+        self._graph, self._request = graph, request
+
+    def __getattr__(self, name: str) -> Any:
+        is_state = name.startswith("_") and not name.endswith("_")
+        if is_state and "_plan" not in vars(self):
+            vars(self).update(vars(_prepared(self._graph, self._request)))
+        return object.__getattribute__(self, name)
+
+
+def _prepared(graph: Graph, request: Request) -> PlaidMLBackendRep:
     check_supported(graph)
     return PlaidMLBackendRep(graph, Runtime(request.open()), request)
 
