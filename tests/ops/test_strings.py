@@ -1,8 +1,10 @@
+import sys
+
 import numpy as np
 import pytest
 
-from onnx_plaidml import ModelError
-from tests.support import assert_close, assert_like_oracle, run_node
+from onnx_plaidml import ModelError, UnsupportedError, backend
+from tests.support import assert_close, assert_like_oracle, node_model, run_node
 
 
 def texts(*values):
@@ -81,3 +83,11 @@ def test_tf_idf_weights_follow_the_pool_and_not_the_output():
 def test_misuse_is_refused(op_type, x, attributes, complaint):
     with pytest.raises(ModelError, match=f"{op_type}.*{complaint}"):
         run_node(op_type, [x], 20, **attributes)
+
+
+def test_without_re2_only_its_operator_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    model, _ = node_model("RegexFullMatch", [texts("a")], 20, pattern="a")
+    with pytest.raises(UnsupportedError, match=r"RegexFullMatch.*pip install google-re2"):
+        backend.prepare(model, engine="numpy")
+    assert run_node("StringConcat", [texts("a"), texts("b")], 20)[0].tolist() == ["ab"]

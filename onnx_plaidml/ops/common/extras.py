@@ -6,9 +6,10 @@ from types import ModuleType
 from onnx_plaidml.errors import UnsupportedError
 
 
-def imported(package: str, module: str, distribution: str) -> ModuleType:
+def imported(module: str, distribution: str) -> ModuleType:
     try:
-        return importlib.import_module(f".{module}", importlib.import_module(package).__name__)
+        importlib.import_module(module.partition(".")[0])
+        return importlib.import_module(module)
     except ImportError:
         raise UnsupportedError(
             f"it needs an optional package: pip install {distribution}"

@@ -28,7 +28,7 @@ def _import_codebooks(node: Node) -> None:
 
 def _codebooks() -> ModuleType:
     """The formats' makers publish these in `gguf`."""
-    return imported("gguf", "quants", "gguf")
+    return imported("gguf.quants", "gguf")
 
 
 @register("DequantizePacked", since=29, import_extra=_import_codebooks)

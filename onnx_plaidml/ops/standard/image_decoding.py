@@ -18,7 +18,7 @@ _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 
 
 def _pillow() -> ModuleType:
-    return imported("PIL", "Image", "pillow")
+    return imported("PIL.Image", "pillow")
 
 
 @register("ImageDecoder", since=20, on_host=True, import_extra=lambda node: _pillow())

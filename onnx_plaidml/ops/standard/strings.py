@@ -1,6 +1,7 @@
 """Operators on text. A tensor of strings is an array of `str` objects."""
 
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from onnx_plaidml.dtypes import STRING, UINT8, Array
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.common.checks import require, require_one_of
-from onnx_plaidml.ops.registry import host_step
+from onnx_plaidml.ops.common.extras import imported
+from onnx_plaidml.ops.registry import host_step, register
 from onnx_plaidml.tile import broadcast_shape
 
 # The languages in which i and I are not each other's case.
@@ -65,10 +67,13 @@ def string_normalizer(
     return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
 
 
-@host_step("RegexFullMatch", since=20)
-def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    import re2
+def _re2() -> ModuleType:
+    return imported("re2", "google-re2")
 
+
+@register("RegexFullMatch", since=20, on_host=True, import_extra=lambda node: _re2())
+def regex_full_match(x: Array, *, pattern: str = "") -> Array:
+    re2 = _re2()
     options = re2.Options()
     options.log_errors = False
     try:
