@@ -1,4 +1,4 @@
-"""One seed's graph: 4 to about 15 nodes, and the right outputs for each of its runs."""
+"""One seed's graph: 2 to about 15 nodes, and the right outputs for each of its runs."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from tests.fuzz import graph_arithmetic as arithmetic
 from tests.fuzz import graph_layers as layers
 from tests.fuzz import graph_views as views
 from tests.fuzz.graph_builder import LARGEST_TENSOR, Graph, need
+from tests.fuzz.graph_themes import THEMES
 
 FIRST_NETWORK = 5000
 """From this seed on, graphs are convolutional networks that are large enough for every schedule."""
@@ -30,9 +31,11 @@ def changes_sizes(seed):
 def random_graph(seed):
     g = Graph(seed, CHANGING_RUNS if changes_sizes(seed) else 1)
     is_network = seed >= FIRST_NETWORK
+    theme = None if is_network else THEMES.get(seed % 20)
     while not g.values:
-        g.attempt(_start, is_network)
-    wanted, mix = g.number(4, 13), g.pick(*_MIXES)
+        g.attempt(theme) if theme else g.attempt(_start, is_network)
+    wanted = len(g.nodes) + g.pick(0, 1, 3) if theme else g.number(4, 13)
+    mix = g.pick(*_MIXES)
     while len(g.nodes) < wanted:
         x = g.values[-1] if g.chance(0.8) else g.pick(*g.values)
         steps = _NETWORK_STEPS if is_network else _FAMILIES[g.rng.choice(3, p=mix)]

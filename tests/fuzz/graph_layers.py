@@ -120,6 +120,12 @@ def conv(g, x, window=None):
     return _epilogue(g, g.node("Conv", x, weights, *bias, group=group, **window))
 
 
+def depthwise(g, x, window):
+    channels, kernel = fixed(x.shape[1]), window["kernel_shape"]
+    weights = _weights(g, x, [channels, 1, *kernel], math.prod(kernel))
+    return g.node("Conv", x, weights, group=channels, **window)
+
+
 def plain_conv(g, x):
     """1x1 or 3x3, with stride 1: what Winograd's method and the strips are for."""
     need(x.rank == 4 and min(size.min() for size in x.shape[2:]) > 0)
@@ -150,6 +156,10 @@ def pool(g, x):
         max(window["dilations"]) == 1
         or all(s.min() > n for s, n in zip(x.shape[2:], spans, strict=True))
     )
+    return pool_over(g, x, window)
+
+
+def pool_over(g, x, window):
     if not x.is_float or g.chance(0.5):
         return g.node("MaxPool", x, ceil_mode=g.pick(0, 0, 1), **window)
     return g.node("AveragePool", x, count_include_pad=g.pick(0, 1), **window)

@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from onnx_plaidml.compiler.ir import values
 from onnx_plaidml.compiler.lower import elementary
@@ -54,6 +55,12 @@ def test_graphs_are_varied_and_tolerances_tight():
     assert sum(y.is_exact for y in outputs) > len(outputs) / 4
     rounded = [y for y in outputs if y.dtype == np.float32 and y.errors[0]]
     assert np.median([y.errors[0] / np.abs(y.arrays[0]).max() for y in rounded]) < 5e-5
+
+
+def test_narrow_images_meet_padded_pools_and_depthwise_convolutions():
+    nodes = [node for seed in range(3, 200, 20) for node in random_graph(seed).nodes[:2]]
+    assert {node.op_type for node in nodes} == {"AveragePool", "Conv", "MaxPool"}
+    assert all(any(helper.get_node_attr_value(node, "pads")) for node in nodes)
 
 
 def is_noticed(way, first=0):
