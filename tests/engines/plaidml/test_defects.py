@@ -178,6 +178,13 @@ def products_of_a_large_prime_size(a, b, c):
     return [matrix_product(a, b) + 1, matrix_product(b, c) + 1]
 
 
+@defect(whole(15, 7, 47), np.array([14, 0, 3]))
+def a_sum_of_a_large_prime_size_beside_a_gather_and_a_reshape(a, rows):
+    twice = a + a
+    sums = [tile.reduce(Aggregate.SUM, x, [1]) for x in (a, twice)]
+    return [*sums, tile.take(a, rows, 0), tile.reshape(twice, [twice.size]) + 1]
+
+
 @pytest.mark.parametrize("name", DEFECTS)
 def test_on_the_cpu(llvm_cpu, name):
     executable = assert_engine_agrees(llvm_cpu, case_of(*DEFECTS[name]))
@@ -196,6 +203,22 @@ def test_a_divisor_that_is_guarded_in_an_earlier_function(llvm_cpu):
         return [tile.scan(2, a, lambda step, state: state + state) / b]
 
     assert_engine_agrees(llvm_cpu, case_of(build, [SIGNED // 8, SIGNED]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_running_sum_beside_a_sum(llvm_cpu, dtype):
+    name = {np.float32: "float", np.int32: "int32"}[dtype]
+    model = parse(
+        f"""g ({name}[15, 7, 47] x) => ({name}[] running, {name}[] total) {{
+            running = CumSum (x, axis)
+            total = ReduceSum (x, axes)
+        }}""",
+        axis=np.array(1),
+        axes=np.array([1]),
+    )
+    x = whole(15, 7, 47).astype(dtype)
+    want = [x.cumsum(1, dtype), x.sum(1, dtype, keepdims=True)]
+    assert_close(backend.run_model(model, [x], CPU_ID), want, share=0)
 
 
 def test_a_long_sum_is_accurate(llvm_cpu):

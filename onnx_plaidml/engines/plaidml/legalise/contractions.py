@@ -8,7 +8,7 @@ import numpy as np
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import BOOL, INT8
 from onnx_plaidml.engines.plaidml.legalise import products
-from onnx_plaidml.engines.plaidml.legalise.padding import in_range
+from onnx_plaidml.engines.plaidml.legalise.padding import in_range, padded_sum, past_primes
 from onnx_plaidml.tile import Aggregate, Index, Read, Size, Tensor
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import substitute
@@ -82,7 +82,9 @@ def _sum(axes: Sequence[Index], reads: Sequence[Read]) -> Tensor:
     terms = tile.product(index.extent for index in plain.reduced)
     if dtypes.is_float(plain.dtype) and terms > _MAX_TERMS[len(reads)]:
         return _in_blocks(plain)
-    return products.arranged(plain) if len(reads) == 2 else plain
+    if len(reads) == 2:
+        return products.arranged(plain)
+    return padded_sum(axes, reads, past_primes(axes))
 
 
 def _in_blocks(whole: t.Contraction) -> Tensor:

@@ -4,18 +4,14 @@ Only `O[m, n] += A[m, k] * B[k, n]`, with an even `n` and `k`, reaches its matri
 are some 40 times as fast as its own loops.
 """
 
-import math
-from collections.abc import Mapping, Sequence
-
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.engines.plaidml.legalise.padding import in_range
+from onnx_plaidml.engines.plaidml.legalise.padding import padded_sum, past_primes, rounded_up
 from onnx_plaidml.tile import Index, Read, Tensor
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import coefficient
-from onnx_plaidml.tile.integers import indexes_in, substitute
+from onnx_plaidml.tile.integers import indexes_in
 
 _WORTH_COPYING = 2**15  # multiplications
-_LARGEST_SAFE_PRIME = 31
 _ALIASING_STRIDE = 256  # rows of weights that are a multiple of this apart share their cache lines
 _CACHE_LINE = 16
 
@@ -23,31 +19,30 @@ _CACHE_LINE = 16
 def arranged(product: t.Contraction) -> Tensor:
     """An equal tensor, for a product whose reads are in range."""
     axes, (left, right) = product.axes, product.reads
-    # PlaidML rounds an axis of a large prime size up, and then writes past the end of the result.
-    longer = {axis: _rounded_up(axis, 8) for axis in axes if _is_large_prime(int(axis.extent))}
+    longer = past_primes(axes)
     last = next((axis for axis in reversed(axes) if axis.extent != 1), None)
     left, right = sorted((left, right), key=lambda read: last in read.indexes)
     depth = _depth(product, left, right)
     work = tile.product(index.extent for index in (*axes, *product.reduced))
     is_matrix = last in right.indexes and last not in left.indexes and work >= _WORTH_COPYING
     if last is None or depth is None or not is_matrix or product.dtype != dtypes.FLOAT32:
-        return _padded(axes, [left, right], longer)
+        return padded_sum(axes, [left, right], longer)
 
     left, right = _ending_in(left, depth), _ending_in(right, last)
     if last.extent % 2:
-        longer[last] = _rounded_up(last, 8)
+        longer[last] = rounded_up(last, 8)
     if depth.extent % 2 and all(_spans_an_axis(read, depth) for read in (left, right)):
-        longer[depth] = _rounded_up(depth, 4)
+        longer[depth] = rounded_up(depth, 4)
     if isinstance(right.tensor, t.Constant):
         right = _without_aliasing(right)
     if any(
         axis in left.indexes and axis not in right.indexes and axis.extent != 1 for axis in axes
     ):
-        return _padded(axes, [left, right], longer)
+        return padded_sum(axes, [left, right], longer)
     # A vector is faster as two equal rows.
     row = Index("twin", 2)
     twice = tile.broadcast_to(left.tensor, (2, *left.tensor.shape))[row, *left.positions]
-    return tile.view(axes, _padded((row, *axes), [twice, right], longer)[0, *axes])
+    return tile.view(axes, padded_sum((row, *axes), [twice, right], longer)[0, *axes])
 
 
 def with_distinct_reads(tensor: Tensor) -> Tensor:
@@ -77,15 +72,6 @@ def _depth(product: t.Contraction, left: Read, right: Read) -> Index | None:
     )
 
 
-def _padded(axes: Sequence[Index], reads: Sequence[Read], longer: Mapping[Index, Index]) -> Tensor:
-    """The product, computed with some indexes running on into zeros, and cut back."""
-    first, second = (
-        in_range(read.tensor[[substitute(p, longer) for p in read.positions]], 0) for read in reads
-    )
-    result = tile.sum_over([longer.get(axis, axis) for axis in axes], first * second)
-    return tile.view(axes, result[axes])
-
-
 def _ending_in(read: Read, index: Index) -> Read:
     """The same cells, from a tensor whose last axis is the one that `index` runs along."""
     source = read.tensor
@@ -110,11 +96,3 @@ def _spans_an_axis(read: Read, index: Index) -> bool:
     return any(
         size == index.extent and coefficient(position, index) == 1 for position, size in pairs
     )
-
-
-def _rounded_up(index: Index, step: int) -> Index:
-    return Index(f"{index.name}_padded", tile.ceil_divide(index.extent, step) * step)
-
-
-def _is_large_prime(n: int) -> bool:
-    return n > _LARGEST_SAFE_PRIME and all(n % d for d in range(2, math.isqrt(n) + 1))
