@@ -26,6 +26,8 @@ class Reduction:
     factors: tuple[Value, ...]
     largest_factor: float = math.inf
     """What is known about the factors' absolute values."""
+    is_sensitive: bool = False
+    """Whether a result that a direct sum gives exactly must stay exact."""
     dot: v.Dot | None = None
     """If set, each cell of a factor holds several terms."""
 

@@ -13,6 +13,7 @@ from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dot_products import largest_factor
+from onnx_plaidml.compiler.lower.exactness import sensitive_tensors
 from onnx_plaidml.compiler.lower.fusion import fuse
 from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
 from onnx_plaidml.compiler.lower.wide_floats import widen_floats
@@ -79,6 +80,7 @@ class _Stager:
     ) -> None:
         self._program, self._rewrites, self._depth = program, rewrites, depth
         self._fusion = fuse(program, also_stored)
+        self._sensitive = sensitive_tensors(program)
         self._places: dict[t.Tensor, Place | Value] = dict(zip(program.inputs, inputs, strict=True))
         self._formulas: dict[tuple[t.Tensor, Shape], Value] = {}
         self._results: dict[t.Tensor, Value] = {}
@@ -166,7 +168,8 @@ class _Stager:
         identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
         factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
         reduced = tuple(index for index in terms if index.extent != 1)
-        reduction = Reduction(contraction.aggregate, reduced, factors, largest_factor(contraction))
+        largest, is_sensitive = largest_factor(contraction), contraction in self._sensitive
+        reduction = Reduction(contraction.aggregate, reduced, factors, largest, is_sensitive)
         inner = dict(self._origins)
         self._origins = {}
         self._results[contraction] = reduction.result

@@ -1,5 +1,6 @@
 """What each statement of Tile means."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from onnx_plaidml.tile import Index, Program, Size, is_static
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.integers import evaluate, indexes_in, substitute
+
+_MOST_FLOAT32_TERMS = 8192
+"""Some of NumPy's products add their terms one after another."""
 
 
 class Interpreter:
@@ -144,6 +148,9 @@ class Interpreter:
             result = ufunc.reduce(terms, trailing, exact)
         else:
             left, right = ([present.index(index) for index in axes] for axes in used)
+            length = math.prod(self._values([index.extent for index in tensor.reduced]))
+            if length > _MOST_FLOAT32_TERMS and factors[0].dtype == np.float32:
+                factors = [factor.astype(np.float64) for factor in factors]
             result = np.einsum(factors[0], left, factors[1], right, kept, optimize=True)
         spread = self._values([axis.extent if axis in present else 1 for axis in tensor.axes])
         result = np.asarray(result).astype(tensor.dtype, copy=False).reshape(spread)

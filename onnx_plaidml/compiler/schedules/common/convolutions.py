@@ -3,11 +3,14 @@
 The image is cut into patches of 4x4 (or 2x2) results. Each patch's input is transformed to 36 (or
 16) numbers per channel; each of those goes through an ordinary product with transformed weights;
 a last transform gives the results. That takes 4 (or 2.25) times fewer multiplications. Errors are
-near 5e-6 of the largest result, and a NaN or infinity spreads over its whole patch.
+near 5e-6 of the largest result, and a NaN or infinity spreads over its whole patch. So
+it is not for filters that count or smooth, nor for results that `lower.exactness` finds.
 """
 
 import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
@@ -18,7 +21,7 @@ from onnx_plaidml.compiler.schedules.common.products import Product, constant_ce
 from onnx_plaidml.compiler.schedules.common.vectors import has_unit_stride
 from onnx_plaidml.compiler.schedules.common.winograd_transforms import TRANSFORMS, Transform
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.dtypes import FLOAT32
+from onnx_plaidml.dtypes import FLOAT32, Array
 from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, integers
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.sizes import estimate, unravel
@@ -27,6 +30,8 @@ from onnx_plaidml.tile.sizes import estimate, unravel
 _COST_PER_TRANSFORMED_CELL = 12
 _COST_PER_WEIGHT_FROM_MEMORY = 9
 _ROW_PADDING = 16  # keeps neighbouring patches out of each other's cache sets
+_FINEST_FRACTION = 256
+_SAMPLED_CHANNELS = 2
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,8 @@ def choose(problem: Product, target: Target) -> Convolution | None:
 def _forms(problem: Product) -> list[Convolution]:
     if problem.batch or len(problem.rows) < 2 or len(problem.depth) != 3:
         return []
+    if problem.reduction.is_sensitive:
+        return []
     load = problem.data.inside if isinstance(problem.data, v.Guarded) else problem.data
     if not isinstance(load, v.Load) or problem.reduction.dtype != FLOAT32:
         return []
@@ -119,7 +126,25 @@ def _forms(problem: Product) -> list[Convolution]:
         filters and slides and r.extent == s.extent == 3 and has_unit_stride(load.address, channel)
     ):
         return []
+    if _has_designed_filter(filters()):
+        return []
     return [Convolution(problem, (r, s), channel, filters, transform) for transform in TRANSFORMS]
+
+
+def _has_designed_filter(filters: Array) -> bool:
+    """Whether any feature's weights are simple fractions, or all of one size, and not all 0.
+
+    Trained weights are neither, which their first channels show at little cost.
+    """
+
+    def are_designed(cells: Array) -> Array:
+        sizes = np.abs(cells.astype(FLOAT32).reshape(-1, cells.shape[-1]))
+        are_equal = ((sizes == sizes.max(0)) | (sizes == 0)).all(0)
+        return are_equal | (sizes * _FINEST_FRACTION % 1 == 0).all(0)
+
+    with np.errstate(all="ignore"):
+        suspects = filters[..., are_designed(filters[:, :, :_SAMPLED_CHANNELS])]
+        return bool(suspects.size and (are_designed(suspects) & suspects.any((0, 1, 2))).any())
 
 
 def products(conv: Convolution, patches: Size, inputs: Buffer, sums: Buffer) -> Stage:

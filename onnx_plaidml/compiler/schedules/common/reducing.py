@@ -164,7 +164,13 @@ def _blocks(
     with contextlib.ExitStack() as stack:
         positions: dict[Index, Size] = {}
         for index in outer:
-            positions[index] = stack.enter_context(k.loop(index.name, index.extent))
+            first: Size = 0
+            trips = most = index.extent
+            if rounds and not (isinstance(index.extent, int) and index.extent <= length):
+                first = stack.enter_context(k.loop("block", ceil_divide(trips, length))) * length
+                trips, most = least(index.extent - first, length), length
+                totals = stack.enter_context(partial_sums(totals))
+            positions[index] = first + stack.enter_context(k.loop(index.name, trips, most))
             totals = stack.enter_context(partial_sums(totals)) if rounds else totals
         if not rounds or (isinstance(last.extent, int) and last.extent <= length):
             yield _Block(totals, positions, 0, last.extent, last.extent)

@@ -13,6 +13,7 @@ from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common import spreading
 from onnx_plaidml.compiler.schedules.common.products import Product
+from onnx_plaidml.compiler.schedules.cpu import summing
 from onnx_plaidml.compiler.schedules.cpu.panels import Panels
 from onnx_plaidml.compiler.schedules.cpu.tiling import Tiling
 from onnx_plaidml.dtypes import DType
@@ -93,19 +94,21 @@ class RegisterTile:
         *outer, inner = depth
         start = self.panels.start(self.batch, self.panel)
         share = -(-tiling.width // tiling.tiles_per_item)
-        with k.loops(outer) as positions:
+        with summing.runs(k, depth, [total for row in sums for total in row]) as run:
+            positions = dict(zip(outer, run.outer, strict=True))
             data = [row_reader(k, v.substitute(value, positions), inner) for value in data]
-            done = ravel([*positions.values(), 0], [axis.extent for axis in depth])
+            done = ravel([*run.outer, 0], [axis.extent for axis in depth])
             weights = k.pointer(self.panels.buffer, start + done * tiling.width)
             ahead = (
                 start + self.panels.panel_size + (turn * self.problem.depth_count + done) * share
             )
-            unroll = tiling.unroll if inner.extent % tiling.unroll == 0 else 1
+            divides = inner.extent % tiling.unroll == 0 and run.limit % tiling.unroll == 0
+            unroll = tiling.unroll if divides else 1
             if isinstance(inner.extent, int) and inner.extent <= _MAX_UNROLLED_DEPTH:
                 unroll = inner.extent
-            with k.loop(inner.name, inner.extent // unroll) as passes:
+            with k.loop(inner.name, run.length // unroll, run.limit // unroll) as passes:
                 for n in range(unroll):
-                    position = passes * unroll + n
+                    position = run.start + passes * unroll + n
                     if tiling.prefetches and (n * share) % 16 < share:
                         k.prefetch(self.panels.buffer, ahead + position * share)
                     scalars = [v.substitute(value, {inner: position}) for value in data]

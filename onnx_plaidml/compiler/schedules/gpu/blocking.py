@@ -8,10 +8,13 @@ from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, count_of, power_above
 from onnx_plaidml.compiler.schedules.gpu.splitting import most_splits
 from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.dtypes import is_float
 
 _MOST_STAGED_PER_THREAD = 32
 _FEWEST_TERMS_PER_SPLIT = 128
 _MOST_SPLITS = 64
+_MOST_TERMS_IN_A_ROW = 3 * 3 * 512
+"""Partial sums double the registers for results, which the usual layers should not pay for."""
 _RIVALS = 8
 _THREADS_THAT_FILL_A_CORE = 256
 _CYCLES_PER_LOCAL_CELL = 1.5
@@ -51,15 +54,23 @@ class Blocking:
         """Whether the device has the work items, registers and memory for this."""
         shape = (self.rows, self.columns, self.threads_down, self.threads_across, self.depth)
         size = max(4, problem.reduction.dtype.itemsize)
+        sums = self.rows * self.columns * (1 + sums_in_blocks(problem, self.splits))
         staged = (self.height + self.width) * self.depth
         return (
             all(number == power_above(number) for number in shape)
             and self.threads <= target.max_group_size
-            and self.rows * self.columns * size <= target.registers * LANES * 4
+            and sums * size <= target.registers * LANES * 4
             and staged * size <= _MOST_STAGED_PER_THREAD * 4 * self.threads
             and (staged + 2 * LANES * self.depth) * size <= target.local_bytes
             and (self.splits == 1 or self.splits <= most_splits(problem.stage, target))
         )
+
+
+def sums_in_blocks(problem: Product, splits: int) -> bool:
+    """Whether a work item's sums are so long that they need partial sums to keep their digits."""
+    terms = problem.depth_count
+    is_short = isinstance(terms, int) and terms <= splits * _MOST_TERMS_IN_A_ROW
+    return is_float(problem.reduction.dtype) and not is_short
 
 
 def choose_blocking(problem: Product, target: Target) -> Blocking | None:

@@ -18,7 +18,7 @@ from onnx_plaidml.compiler.schedules.common.spreading import finish_run
 from onnx_plaidml.compiler.schedules.common.vectors import across_lanes
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, below
-from onnx_plaidml.compiler.schedules.gpu.blocking import Blocking
+from onnx_plaidml.compiler.schedules.gpu.blocking import Blocking, sums_in_blocks
 from onnx_plaidml.compiler.schedules.gpu.slabs import Slab, arranged_weights
 from onnx_plaidml.compiler.schedules.gpu.splitting import split
 from onnx_plaidml.compiler.target import Target
@@ -27,6 +27,7 @@ from onnx_plaidml.tile import Aggregate, Function, Size, ceil_divide
 
 _FEWEST_TERMS_IN_HALF = 64
 """Shorter sums are bound by memory, so 16-bit arithmetic would only lose digits."""
+_TERMS_IN_A_BLOCK = 256
 
 
 class _Side(NamedTuple):
@@ -71,7 +72,7 @@ def schedule(problem: Product, blocking: Blocking, target: Target) -> list[Kerne
     columns = side(weights, (column,), first_column, across, b.columns, b.threads_across)
     block = _Block(k, reduction, rows, columns, b.depth)
     slabs = ceil_divide(problem.depth_count, b.depth * b.splits)
-    block.accumulate(share * slabs, slabs, in_half)
+    block.accumulate(share * slabs, slabs, in_half, sums_in_blocks(problem, b.splits))
     block.store(problem, stage.finishing_at(batch), first_row, first_column)
     return [k.finish("product", stage.origins), *remaining]
 
@@ -93,11 +94,13 @@ class _Block:
         count = len(rows.starts) * rows.lanes * len(columns.starts)
         self._sums = [k.variable("sum", reduction.identity, columns.lanes) for _ in range(count)]
 
-    def accumulate(self, first: Size, count: Size, in_half: bool) -> None:
+    def accumulate(self, first: Size, count: Size, in_half: bool, in_blocks: bool) -> None:
         """Add the terms of `count` slabs."""
         k, slabs = self._k, (self._rows.slab, self._columns.slab)
         for slab in slabs:
             slab.fetch(first)
+        zero = self._reduction.identity
+        wholes = [k.variable("whole", zero, total.lanes) for total in self._sums if in_blocks]
         with k.loop("slab", count) as number:
             for slab in slabs:
                 slab.publish()
@@ -111,7 +114,14 @@ class _Block:
                 self._multiply_in_half()
             else:
                 self._multiply(self._sums, unrolled=True)
+            if in_blocks:
+                with k.when((-((number + 1) % max(1, _TERMS_IN_A_BLOCK // self._depth)),)):
+                    for whole, total in zip(wholes, self._sums, strict=True):
+                        k.assign(whole, whole + total)
+                        k.assign(total, zero)
             k.barrier()
+        for whole, total in zip(wholes, self._sums, strict=False):
+            k.assign(total, whole + total)
 
     def store(self, problem: Product, stage: Stage, first_row: Size, first_column: Size) -> None:
         k, extent, lanes = self._k, problem.column.extent, self._columns.lanes

@@ -13,7 +13,7 @@ from onnx_plaidml.tile import Aggregate, Index, Read, Size, Tensor
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import substitute
 
-_MAX_TERMS = {1: 2048, 2: 32768}
+_MAX_TERMS = {1: 2048, 2: 4608}
 """By the number of reads, the longest sum that is left to PlaidML's single accumulator."""
 _MAX_PIECES = 4  # each piece of a join is padded to the whole result
 
