@@ -6,38 +6,35 @@ import tempfile
 
 import click
 import numpy as np
-import pyopencl as cl
 import subjects
 
 from onnx_plaidml import backend
+from onnx_plaidml.compiler.assembling import assemble
+from onnx_plaidml.compiler.ir.kernel import KernelBuilder
+from onnx_plaidml.compiler.ir.values import Buffer, MultiplyAdd, load
+from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.engines.runtime.profile import profile
 
 RUNS = 9
-CHAINS, STEPS = 12, 100_000
+CHAINS, STEPS = 12, 20_000
 
 
 def peak_rate(engine):
     """Operations per second of independent multiply-adds that touch no memory."""
-    target = engine.target
-    lanes, group = (target.vector_width, 1) if target.is_cpu else (1, target.group_size)
-    kind = f"float{lanes}" if lanes > 1 else "float"
-    items = target.cores * group * 16
-    sums = [f"s{n}" for n in range(CHAINS)]
-    source = f"""kernel void peak(global {kind}* x) {{
-        const {kind} a = x[0], b = x[1];
-        {kind} {", ".join(f"{s} = x[{n + 2}]" for n, s in enumerate(sums))};
-        for (int n = 0; n < {STEPS}; ++n) {{ {" ".join(f"{s} = {s} * a + b;" for s in sums)} }}
-        x[{CHAINS + 2} + get_global_id(0)] = {" + ".join(sums)};
-    }}"""
-    context = engine.driver.context
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    cells = np.full((items + CHAINS + 2, lanes), 0.5, np.float32)
-    memory = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=cells)
-    kernel = cl.Kernel(cl.Program(context, source).build(), "peak")
-    events = [kernel(queue, (items,), (group,), memory) for _ in range(RUNS)]
-    queue.finish()
-    seconds = min(event.profile.end - event.profile.start for event in events) * 1e-9
-    return 2 * items * lanes * CHAINS * STEPS / seconds
+    target, k = engine.target, KernelBuilder()
+    lanes, items = (target.vector_width, 256) if target.is_cpu else (1, target.threads * 2)
+    source, result = Buffer(FLOAT32, (CHAINS + 2) * lanes), Buffer(FLOAT32, items * lanes)
+    item = k.parallel("item", items)
+    a, b, *sums = (k.variable("sum", load(source, n * lanes, lanes)) for n in range(CHAINS + 2))
+    with k.loop("step", STEPS):
+        for total in sums:
+            k.assign(total, MultiplyAdd(total, a, b))
+    k.store(result, item * lanes, sum(sums))
+    outputs = {result: (result.size,)}
+    module = assemble([k.finish("peak", ())], [source], outputs, target, engine.printer(target))
+    executable, cells = engine.load(module), np.full(source.size, 0.5, np.float32)
+    runs = [profile([executable], lambda: executable.run([cells], {})) for _ in range(RUNS)]
+    return 2 * items * lanes * CHAINS * STEPS / min(launch.seconds for (launch,) in runs)
 
 
 @click.command(help=f"{__doc__}\n\n{subjects.HELP}")
@@ -46,7 +43,7 @@ def peak_rate(engine):
 def main(model, device):
     with tempfile.TemporaryDirectory() as folder:
         subject = subjects.subject(model, folder)
-        rep = backend.prepare(subject.path, device, engine="opencl", progress=True)
+        rep = backend.prepare(subject.path, device, progress=True)
     rep.run(subject.feeds)
     runs = [profile(rep._runtime.executables, lambda: rep.run(subject.feeds)) for _ in range(RUNS)]
     seconds = [statistics.median(k.seconds for k in same) for same in zip(*runs, strict=True)]

@@ -144,7 +144,7 @@ def in_new_process(*arguments):
 
 @click.command(help=__doc__)
 @click.argument("kinds", nargs=-1, type=click.Choice(list(KINDS)))
-@click.option("--engine", "engines", multiple=True, default=["opencl", "numpy"], show_default=True)
+@click.option("--engine", "engines", multiple=True, default=["native", "numpy"], show_default=True)
 @click.option("--nodes", default=2000, show_default=True, help="In the shorter graph.")
 @click.option("--named", is_flag=True, help="Name a dimension, and run two sizes.")
 def main(kinds, engines, nodes, named):

@@ -33,6 +33,12 @@ def engine(request):
     return _require(request.param)
 
 
+@pytest.fixture(params=choice.GENERATING)
+def generating(request):
+    """Runs a test on each engine that generates kernels."""
+    return _require(request.param)
+
+
 @pytest.fixture
 def native():
     return _require("native")

@@ -15,8 +15,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on 
 
 
 def start(function, *arguments, **variables):
-    """The function must be at the top of a module in tests/faults."""
-    module = f"tests.faults.{Path(function.__code__.co_filename).stem}"
+    """The function must be at the top of a module in the tests."""
+    module = ".".join(Path(function.__code__.co_filename).relative_to(ROOT).with_suffix("").parts)
     code = f"import {module} as module; module.{function.__name__}(*{arguments!r})"
     paths = os.pathsep.join([str(ROOT), *sys.path])
     environment = os.environ | {"PYTHONPATH": paths} | {k: str(v) for k, v in variables.items()}

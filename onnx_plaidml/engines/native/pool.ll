@@ -252,11 +252,8 @@ run:
   call void %kernel(ptr %slots, ptr %picks, ptr %scratch, i64 %first, i64 %end)
   br label %ran
 ran:
-  %phase = and i64 %done.next, 3
-  %is_fourth = icmp eq i64 %phase, 0
   %has_deadline = icmp ne i64 %deadline, 0
-  %checks = and i1 %is_fourth, %has_deadline
-  br i1 %checks, label %check, label %take
+  br i1 %has_deadline, label %check, label %take
 check:
   %time = call i64 @now()
   %is_due = icmp sgt i64 %time, %deadline
@@ -318,7 +315,7 @@ start:
   %shared = call i64 @llvm.smax.i64(i64 %useful, i64 1)
   %is_alone = icmp eq i64 %bit, 0
   %seats = select i1 %is_alone, i64 1, i64 %shared
-  %most_units = mul i64 %seats, 256
+  %most_units = mul i64 %seats, 1048576
   %last_item = sub i64 %items, 1
   %coarse = udiv i64 %last_item, %most_units
   %grain = add i64 %coarse, 1
