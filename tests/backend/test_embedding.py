@@ -34,14 +34,14 @@ def test_any_tensor_can_be_fetched(engine):
         rep.run(X, outputs=["dea"])
 
 
-def test_a_pickle_chooses_its_device_again(opencl, monkeypatch):
+def test_a_pickle_chooses_its_device_again(native, monkeypatch):
     monkeypatch.delenv("ONNX_PLAIDML_DEVICE", raising=False)
     rep = backend.prepare(classifier(), dimensions={"batch": 2}, winograd=False)
     results, data = rep.run(IMAGE), pickle.dumps(rep)
-    assert not pickle.loads(data)._runtime.engine.target.winograd
+    assert not pickle.loads(data)._runtime.engine.target.options.winograd
     monkeypatch.setenv("ONNX_PLAIDML_DEVICE", "numpy")
     copy = pickle.loads(data)
-    assert (rep.engine, copy.engine, copy.inputs) == ("opencl", "numpy", rep.inputs)
+    assert (rep.engine != "numpy", copy.engine, copy.inputs) == (True, "numpy", rep.inputs)
     assert_close(copy.run(IMAGE)[0], pickle.loads(pickle.dumps(results))["scores"])
 
 

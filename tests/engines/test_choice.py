@@ -4,6 +4,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -34,9 +35,10 @@ class Listed:
 
 
 @pytest.fixture
-def machine(monkeypatch):
+def machine(native, monkeypatch):
     """Replaces the OpenCL devices. An id starts with its kind; one that ends in "!" is broken."""
     monkeypatch.delenv("ONNX_PLAIDML_DEVICE", raising=False)
+    monkeypatch.setattr(choice, "_has_seen_gpu", False)
 
     def install(*ids):
         listed = [
@@ -64,7 +66,9 @@ def chosen(device):
         ("CUDA", "cl:gpu-a"),
         ("gpu:1", "cl:gpu-b"),
         ("CUDA:1", "cl:gpu-b"),
-        ("CPU", "cl:cpu"),
+        ("CPU", "native.0"),
+        ("CPU:1", "cl:cpu"),
+        ("native.0", "native.0"),
         ("cl:gpu-b", "cl:gpu-b"),
         ("numpy", "numpy"),
     ],
@@ -78,15 +82,31 @@ def test_names_for_devices(machine, device, expected):
 def test_the_environment_sets_only_the_default(machine, monkeypatch):
     machine("gpu", "cpu")
     monkeypatch.setenv("ONNX_PLAIDML_DEVICE", "CPU")
-    assert (chosen(None), chosen("GPU")) == ("cl:cpu", "cl:gpu")
+    assert (chosen(None), chosen("GPU")) == ("native.0", "cl:gpu")
 
 
 @pytest.mark.parametrize("device", ["GPU", "CUDA"])
-def test_without_a_gpu_plain_gpu_warns_once_and_takes_the_cpu(machine, device):
+@pytest.mark.parametrize(("engine", "expected"), [(None, "native.0"), ("opencl", "cl:cpu")])
+def test_without_a_gpu_plain_gpu_warns_once_and_takes_the_cpu(machine, device, engine, expected):
     machine("gpu!", "cpu")
     with pytest.warns(onnx_plaidml.FallbackWarning, match="no usable GPU") as caught:
-        assert choice.open_engine(device, "opencl").device.id == "cl:cpu"
+        assert choice.open_engine(device, engine).device.id == expected
     assert len(caught) == 1
+
+
+def test_an_opencl_cpu_serves_the_gpu_schedules_and_stands_in_for_llvmlite(machine, monkeypatch):
+    machine("cpu")
+    assert chosen(None) == "native.0"
+    with monkeypatch.context() as patches:
+        patches.setenv("ONNX_PLAIDML_SCHEDULES", "gpu")
+        assert chosen(None) == chosen("CPU") == "cl:cpu"
+    monkeypatch.setattr("onnx_plaidml.engines.native._host", mock.Mock(side_effect=ImportError))
+    assert chosen(None) == chosen("CPU") == "cl:cpu"
+
+
+def test_choosing_the_cpu_starts_no_opencl_driver(native, monkeypatch):
+    monkeypatch.setattr("onnx_plaidml.engines.opencl.candidates", None)
+    assert chosen("CPU") == "native.0"
 
 
 @pytest.mark.parametrize("device", ["GPU:1", "cl:gpu!", "cl:other", "TPU"])
@@ -125,7 +145,6 @@ def test_a_driver_that_aborts_is_skipped_with_its_reason(tmp_path):
 
     done = python("-c", SCRIPT)
     assert done.stdout.strip() == "[-3.]"
-    assert "install binutils" in done.stderr
     skipped = python("-m", "onnx_plaidml.cli", "devices").stdout.partition("Skipped")[2]
     assert "cl:embedded.0" in skipped
     assert "`ld`" in skipped

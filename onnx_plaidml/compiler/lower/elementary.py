@@ -25,7 +25,7 @@ _ERF = (
     (1.0, 0.50207615, 0.11410914, 0.014969224, 0.0011625367, 3.8091744e-05),
 )
 _LOG2_E = 1.4426950408889634
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # the first times a small integer is exact
+LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first times a small integer is exact
 _WHOLE = 2.0**23  # from here on every float32 is an integer
 _SIGN_BIT = -(2**31)
 
@@ -56,8 +56,8 @@ def _number(number: float) -> Value:
     return v.literal(number, FLOAT32)
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    terms = map(_number, reversed(coefficients))
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    terms = (v.literal(coefficient, x.dtype) for coefficient in reversed(coefficients))
     return functools.reduce(lambda result, term: v.MultiplyAdd(result, x, term), terms)
 
 
@@ -72,18 +72,18 @@ def _exp(x: Value) -> Value:
     x = v.call(Function.MIN, v.select(vanishes, 0.0, x), 89.0)
     shifted = v.MultiplyAdd(x, _number(_LOG2_E), _number(1.5 * _WHOLE))  # n is in its low bits
     n = shifted - 1.5 * _WHOLE
-    r = v.MultiplyAdd(n, _number(-_LN2_LOW), v.MultiplyAdd(n, _number(-_LN2_HIGH), x))
+    r = v.MultiplyAdd(n, _number(-LN2_LOW), v.MultiplyAdd(n, _number(-LN2_HIGH), x))
     # 2**n itself may be out of range, so it is applied as two factors.
     bits = v.bitcast(shifted, INT32)
     half = bits >> 1
     first, second = (v.bitcast((part + 127) << 23, FLOAT32) for part in (half, bits - half))
-    return v.select(vanishes, 0.0, _polynomial(_EXP, r) * first * second)
+    return v.select(vanishes, 0.0, polynomial(_EXP, r) * first * second)
 
 
 def _odd_rational(coefficients: Sequence[Sequence[float]], limit: float, x: Value) -> Value:
     """At `limit` the fit has passed 1, so large arguments give exactly 1."""
     x = _clamp(x, -limit, limit)
-    numerator, denominator = (_polynomial(c, x * x) for c in coefficients)
+    numerator, denominator = (polynomial(c, x * x) for c in coefficients)
     return _clamp(x * numerator / denominator, -1.0, 1.0)
 
 

@@ -10,8 +10,6 @@ from onnx_plaidml.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, U
 from onnx_plaidml.engines.native import short_floats
 from onnx_plaidml.engines.native.processor import Processor
 from onnx_plaidml.engines.native.spelling import (
-    FROM_THE_LIBRARY,
-    external,
     number,
     overload,
     stored_type,
@@ -54,7 +52,15 @@ class Instructions:
         self._processor, self._emit, self._formula = processor, emit, formula
         self._declarations = declarations
 
-    def call(self, call: v.Call, operands: Sequence[str]) -> str:
+    def operation(self, value: Value, operands: Sequence[str]) -> str:
+        if isinstance(value, v.MultiplyAdd):
+            return self.intrinsic("fmuladd", value.dtype, value.lanes, *operands)
+        if isinstance(value, v.DotProduct):
+            return self._dot_product(value, *operands)
+        assert isinstance(value, v.Call)
+        return self._call(value, operands)
+
+    def _call(self, call: v.Call, operands: Sequence[str]) -> str:
         function, lanes, dtype = call.function, call.lanes, call.parts[-1].dtype
         a, b = operands[0], operands[-1]
         if function is F.CAST:
@@ -64,15 +70,12 @@ class Instructions:
             bits = self._emit(f"bitcast {source} {self.stored(a, dtype, lanes)} to {target}")
             return self.loaded(bits, call.dtype, lanes)
         if function is F.SELECT:
-            return self._select(a, operands[1], b, dtype, lanes)
+            return self.select(a, operands[1], b, dtype, lanes)
         if dtypes.is_float(dtype):
             return self._of_floats(call, dtype, a, b)
         return self._of_integers(function, dtype, lanes, a, b)
 
-    def multiply_add(self, value: v.MultiplyAdd, operands: Sequence[str]) -> str:
-        return self.intrinsic("fmuladd", value.dtype, value.lanes, *operands)
-
-    def dot_product(self, value: v.DotProduct, a: str, b: str) -> str:
+    def _dot_product(self, value: v.DotProduct, a: str, b: str) -> str:
         """Of pairs of int16. LLVM joins it with the addition after it where there is VNNI."""
         lanes = value.lanes
         feature, name = _PAIRED_PRODUCTS.get(lanes, ("", ""))
@@ -140,7 +143,7 @@ class Instructions:
         mask = f"<{lanes} x i32> zeroinitializer"
         return self._emit(f"shufflevector {kind} {first}, {kind} poison, {mask}")
 
-    def _select(self, condition: str, yes: str, no: str, dtype: DType, lanes: int) -> str:
+    def select(self, condition: str, yes: str, no: str, dtype: DType, lanes: int) -> str:
         kind = value_type(dtype, lanes)
         return self._emit(
             f"select {value_type(BOOL, lanes)} {condition}, {kind} {yes}, {kind} {no}"
@@ -154,26 +157,17 @@ class Instructions:
             return self._emit(f"{_OF_FLOATS[function]} {kind} {a}, {b}")
         if function in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[function], dtype, lanes, a)
-        if function in FROM_THE_LIBRARY:
-            return self._lane_by_lane(function, dtype, lanes, [a, b][: len(call.parts)])
         if self._processor.is_arm:
             return self.intrinsic("maximum" if function is F.MAX else "minimum", dtype, lanes, a, b)
         if isinstance(call.parts[0], v.Literal):
             a, b = b, a
         # This is one instruction of x86. A NaN in `a` survives it, since it loses no comparison.
         beaten = self._emit(f"fcmp {'olt' if function is F.MAX else 'ogt'} {kind} {a}, {b}")
-        result = self._select(beaten, b, a, dtype, lanes)
+        result = self.select(beaten, b, a, dtype, lanes)
         limits = [part.number for part in call.parts if isinstance(part, v.Literal)]
         if limits and not math.isnan(limits[0]):
             return result
-        return self._select(self._emit(f"fcmp uno {kind} {b}, {b}"), b, result, dtype, lanes)
-
-    def _lane_by_lane(self, function: F, dtype: DType, lanes: int, operands: Sequence[str]) -> str:
-        if lanes > 1:
-            each = [[self.lanes(x, dtype, lanes, [n]) for x in operands] for n in range(lanes)]
-            return self.vector([self._lane_by_lane(function, dtype, 1, x) for x in each], dtype)
-        name, kind = FROM_THE_LIBRARY[function] + "f" * (dtype != FLOAT64), value_type(dtype)
-        return self._emit(self.invocation(kind, external(name), [(kind, x) for x in operands]))
+        return self.select(self._emit(f"fcmp uno {kind} {b}, {b}"), b, result, dtype, lanes)
 
     def _of_integers(self, function: F, dtype: DType, lanes: int, a: str, b: str) -> str:
         kind, sign = value_type(dtype, lanes), "s" if dtype.kind == "i" else "u"
@@ -207,7 +201,7 @@ class Instructions:
             return self._emit(f"ashr {kind} {a}, {count}")
         shifted = self._emit(f"{'shl' if function is F.SHIFT_LEFT else 'lshr'} {kind} {a}, {count}")
         is_inside = self._emit(f"icmp ule {kind} {b}, {last}")
-        return self._select(is_inside, shifted, "zeroinitializer", dtype, lanes)
+        return self.select(is_inside, shifted, "zeroinitializer", dtype, lanes)
 
     def _cast(self, value: str, source: DType, target: DType, lanes: int) -> str:
         if target == FLOAT16 and source == FLOAT64:
@@ -245,5 +239,5 @@ class Instructions:
         if target == UINT64:
             large = self._emit(f"fptoui {own} {value} to {kind}")
             is_negative = self._formula(Named(value, source, lanes) < 0)
-            whole = self._select(is_negative, whole, large, through, lanes)
+            whole = self.select(is_negative, whole, large, through, lanes)
         return self._converted(self._emit(f"freeze {kind} {whole}"), through, target, lanes)

@@ -7,14 +7,16 @@ A kernel is a function that runs its work items from `first` to before `end`. Ar
 import contextlib
 from collections.abc import Iterator
 
+from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import kernel as k
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.printing import KernelWalker, Printed, Scope, comparisons
 from onnx_plaidml.dtypes import INT64
 from onnx_plaidml.engines.native.instructions import Instructions, Named
+from onnx_plaidml.engines.native.library import function_for
 from onnx_plaidml.engines.native.processor import Processor
-from onnx_plaidml.engines.native.spelling import number, stored_type, value_type
+from onnx_plaidml.engines.native.spelling import FROM_THE_LIBRARY, number, stored_type, value_type
 from onnx_plaidml.tile import Index, Size, algebra, integers
 from onnx_plaidml.tile.integers import Atom
 
@@ -53,6 +55,7 @@ class _Walker(KernelWalker):
         self, kernel: k.Kernel, processor: Processor, declarations: dict[str, str]
     ) -> None:
         super().__init__(kernel)
+        self._processor, self._declarations = processor, declarations
         self._spell = Instructions(processor, self._emit, self._value, declarations)
         self._depths: dict[str, int] = {}
         """The scope that defines each name. Arguments and numbers have none."""
@@ -222,12 +225,11 @@ class _Walker(KernelWalker):
                 whole = value.parts[0]
                 return spell.lanes(self._value(whole), whole.dtype, whole.lanes, value.chosen)
         operands = [self._spread(part, lanes) for part in value.parts]
-        if isinstance(value, v.MultiplyAdd):
-            return spell.multiply_add(value, operands)
-        if isinstance(value, v.DotProduct):
-            return spell.dot_product(value, *operands)
-        assert isinstance(value, v.Call)
-        return spell.call(value, operands)
+        is_real = dtypes.is_float(value.dtype)
+        if isinstance(value, v.Call) and is_real and value.function in FROM_THE_LIBRARY:
+            name, kind = function_for(value, self._processor, self._declarations), _type_of(value)
+            return self._emit(f"call {kind} @{name}({', '.join(f'{kind} {x}' for x in operands)})")
+        return spell.operation(value, operands)
 
     def _guarded(self, value: v.Guarded) -> str:
         condition, kind = self._condition(value.conditions), _type_of(value)

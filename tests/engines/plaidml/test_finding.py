@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from onnx_plaidml import DeviceNotFoundError, FallbackWarning, backend, cli
-from onnx_plaidml.engines import opencl, plaidml
+from onnx_plaidml.engines import native, opencl, plaidml
 from onnx_plaidml.engines.plaidml import installation
 from onnx_plaidml.engines.plaidml.connection import CPU_ID, WORKER
 from onnx_plaidml.engines.protocol import Device, Unavailable
@@ -26,9 +26,10 @@ def assert_works(rep):
 
 
 @pytest.fixture
-def no_opencl(monkeypatch):
+def no_kernels(monkeypatch):
     missing = Unavailable(Device("opencl", "opencl", "", "OpenCL"), "no driver is installed")
-    monkeypatch.setattr(opencl, "candidates", lambda: [missing])
+    for engine in (native, opencl):
+        monkeypatch.setattr(engine, "candidates", lambda: [missing])
     monkeypatch.delenv("ONNX_PLAIDML_DEVICE", raising=False)
 
 
@@ -94,14 +95,14 @@ def test_the_devices_command_lists_plaidml(llvm_cpu):
     assert CPU_ID in usable
 
 
-def test_without_opencl_the_default_is_plaidml(llvm_cpu, no_opencl):
+def test_without_our_own_kernels_the_default_is_plaidml(llvm_cpu, no_kernels):
     with pytest.warns(FallbackWarning, match="pocl-opencl-icd"):
         rep = backend.prepare(MODEL)
     assert rep.engine == "plaidml"
     assert_works(rep)
 
 
-def test_without_opencl_and_plaidml_the_default_is_numpy(no_opencl, no_wheel):
+def test_without_plaidml_too_the_default_is_numpy(no_kernels, no_wheel):
     with pytest.warns(FallbackWarning, match="pocl-opencl-icd"):
         rep = backend.prepare(MODEL)
     assert rep.engine == "numpy"
