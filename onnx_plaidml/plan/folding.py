@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_plaidml import limits, tile
+from onnx_plaidml import dtypes, limits, tile
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes
 from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.precision import is_narrow, only_moves, rounds_operands, widened_statement
 
 _BYTES_PER_WEIGHT_BYTE = 32  # 2-bit weights grow 16 times as float32, and may then be scaled
 
@@ -23,6 +24,8 @@ class Folder:
         stored = sum(_stored_bytes(array) for array in weights if isinstance(array, np.ndarray))
         self._allowed = self._limits.folded_bytes + _BYTES_PER_WEIGHT_BYTE * stored
         self._kept = 0
+        self._digits: dict[int, tuple[Array, Array]] = {}
+        """By the `id` of each 16-bit result: the result, and what it was before rounding."""
 
     def folded(self, tensor: t.Tensor) -> t.Tensor:
         """The statement as a constant, if its operands and sizes are known."""
@@ -37,9 +40,25 @@ class Folder:
         if isinstance(tensor, t.Contraction):
             self._require_terms([index.extent for index in (*tensor.axes, *tensor.reduced)])
         try:
-            return tile.constant(self._interpreter.evaluate(tensor, arrays))
+            return self._computed(tensor, arrays)
         except NeedsSizes:
             return tensor
+
+    def _computed(self, tensor: t.Tensor, arrays: Sequence[Array]) -> t.Tensor:
+        known = [self._digits.get(id(array), (array, array))[1] for array in arrays]
+        has_digits = any(id(array) in self._digits for array in arrays)
+        makes_digits = is_narrow(tensor) and not only_moves(tensor)
+        if rounds_operands(tensor) or not (has_digits or makes_digits):
+            return tile.constant(self._interpreter.evaluate(tensor, arrays))
+        operands = [tile.constant(array, dtypes.widened(array.dtype)) for array in known]
+        program = tile.Program((), (widened_statement(tensor, operands),))
+        (wide,) = self._interpreter.run(program, [])
+        # A move is done again, since converting a broadcast would fill it in.
+        cells = self._interpreter.evaluate(tensor, arrays) if only_moves(tensor) else wide
+        result = tile.constant(cells, tensor.dtype)
+        if is_narrow(result) and isinstance(result, t.Constant):
+            self._digits[id(result.array)] = result.array, wide
+        return result
 
     def keep(self, results: Iterable[Any], sources: Sequence[Any]) -> None:
         """Count the results of a node, which outlive the statements that led to them."""

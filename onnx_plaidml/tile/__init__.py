@@ -12,6 +12,7 @@ from onnx_plaidml.tile.build import (
     constant,
     contract,
     cumulate,
+    demote,
     full,
     gather,
     iota,

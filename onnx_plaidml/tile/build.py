@@ -86,6 +86,13 @@ def cast(source: t.Tensor, dtype: DType) -> t.Tensor:
     return _elementwise(Function.CAST, (source,), dtype)
 
 
+def demote(source: t.Tensor, dtype: DType) -> t.Tensor:
+    """A cast back from the type that a formula was computed in, which need not round yet."""
+    if source.dtype == dtype or dtypes.widened(dtype) == dtype:
+        return cast(source, dtype)
+    return _elementwise(Function.DEMOTE, (cast(source, dtypes.FLOAT32),), dtype)
+
+
 def bitcast(source: t.Tensor, dtype: DType) -> t.Tensor:
     """The same bytes as another type of the same width."""
     if source.dtype.itemsize != dtype.itemsize or dtypes.STRING in (source.dtype, dtype):

@@ -58,6 +58,7 @@ class Function(Enum):
     SELECT = "select"
     CAST = "cast"
     BITCAST = "bitcast"
+    DEMOTE = "demote"  # float32 to a 16-bit float that keeps its digits; see `precision.py`
 
 
 F = Function

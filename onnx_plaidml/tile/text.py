@@ -185,7 +185,7 @@ class _Printer:
 
     def _expression(self, tensor: t.Tensor, operands: Sequence[str]) -> str:
         match tensor:
-            case t.Elementwise(function=F.CAST):
+            case t.Elementwise(function=F.CAST | F.DEMOTE):
                 return _cast(operands[0], tensor.dtype)
             case t.Elementwise(function=F.BITCAST):
                 return _call(f"bits_as_{tensor.dtype.name}", *operands)

@@ -31,7 +31,7 @@ _EXACT_BINARY = (
     *(F.ADD, F.SUB, F.MUL, F.REM, F.MIN, F.MAX, F.EQUAL, F.LESS, F.LESS_EQUAL),
     *(F.AND, F.OR, F.XOR, F.SHIFT_LEFT, F.SHIFT_RIGHT),
 )
-_OTHERS = (F.DIV, F.POW, F.SELECT, F.CAST, F.BITCAST)
+_OTHERS = (F.DIV, F.POW, F.SELECT, F.CAST, F.BITCAST, F.DEMOTE)
 _INEXACT_UNARY = tuple(f for f in F if f not in (*_EXACT_UNARY, *_EXACT_BINARY, *_OTHERS))
 
 
@@ -288,7 +288,7 @@ class _Generator:
         dtype = self.pick(self.all_types)
         if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):  # defined only within range
             x = tile.where((x < 100) & (x > (-1 if dtype.kind == "u" else -100)), x, 1)
-        return tile.cast(x, dtype)
+        return (tile.demote if x.rank % 2 else tile.cast)(x, dtype)
 
     def bitcast(self, x):
         x = self.fresh(x.shape, x.dtype) if dtypes.is_float(x.dtype) else x

@@ -15,14 +15,15 @@ from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dot_products import largest_factor
 from onnx_plaidml.compiler.lower.fusion import fuse
 from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
-from onnx_plaidml.compiler.lower.wide_floats import widen_floats
+from onnx_plaidml.compiler.lower.wide_floats import widen_floats, with_more_digits
 from onnx_plaidml.compiler.target import Rewrites
+from onnx_plaidml.dtypes import DType
 from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, total
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import recombined
-from onnx_plaidml.tile.functions import DISCONTINUOUS
 from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
 from onnx_plaidml.tile.layout import choose_layouts
+from onnx_plaidml.tile.precision import rounds_operands
 from onnx_plaidml.tile.program import label
 from onnx_plaidml.tile.sizes import indexes, ravel, reshape_groups, strides_of, unravel
 
@@ -79,6 +80,7 @@ class _Stager:
     ) -> None:
         self._program, self._rewrites, self._depth = program, rewrites, depth
         self._fusion = fuse(program, also_stored)
+        self._wide = with_more_digits(program)
         self._places: dict[t.Tensor, Place | Value] = dict(zip(program.inputs, inputs, strict=True))
         self._formulas: dict[tuple[t.Tensor, Shape], Value] = {}
         self._results: dict[t.Tensor, Value] = {}
@@ -106,16 +108,13 @@ class _Stager:
         return steps + [self._copy(*copy) for copy in copies]
 
     def _new_place(self, tensor: t.Tensor) -> Place:
-        """A 16-bit result keeps its float32 digits if only formulas and sums read it."""
-        users = self._program.users[tensor]
-        if isinstance(tensor, t.Elementwise | t.Contraction) and all(map(_takes_digits, users)):
-            return Place(
-                Buffer(dtypes.widened(tensor.dtype), tensor.size), 0, strides_of(tensor.shape)
-            )
-        return Place.new(tensor)
+        dtype = dtypes.FLOAT32 if tensor in self._wide else tensor.dtype
+        return Place(Buffer(dtype, tensor.size), 0, strides_of(tensor.shape))
 
     def _claim(self, tensor: t.Tensor, place: Place) -> bool:
-        """Have a tensor computed into `place`, unless it is elsewhere already."""
+        """Have a tensor computed into `place`, unless it is elsewhere already or would round."""
+        if tensor in self._wide and place.buffer.dtype != dtypes.FLOAT32:
+            return False
         return tensor in self._fusion.stored and self._places.setdefault(tensor, place) is place
 
     def _place(self, tensor: t.Tensor) -> Place:
@@ -154,6 +153,7 @@ class _Stager:
                 *rows, along = indexes("i", tensor.source.shape)
                 rank = Index("place", tensor.shape[-1])
                 value = self._at(tensor.source, _cell([*rows, along]))
+                value = _rounded(value, tensor.source.dtype)
                 stage = self._stage(rows, place, (*_cell(rows), rank), value)
                 return [Ranking(stage, along, rank, tensor.largest)]
             case t.Scan():
@@ -224,8 +224,11 @@ class _Stager:
             case t.Elementwise():
                 cells = (tuple(broadcast_cell(a.shape, cell)) for a in tensor.arguments)
                 arguments = tuple(map(self._at, tensor.arguments, cells))
-                if tensor.function in DISCONTINUOUS:
-                    arguments = tuple(map(_rounded, arguments))
+                if rounds_operands(tensor):
+                    types = (argument.dtype for argument in tensor.arguments)
+                    arguments = tuple(map(_rounded, arguments, types))
+                elif tensor.function in (Function.CAST, Function.DEMOTE):
+                    return v.cast(arguments[0], dtypes.widened(tensor.dtype))
                 return v.Call(tensor.function, tensor.dtype, arguments)
             case t.Reshape():
                 return self._at(tensor.source, _reshaped(cell, tensor.shape, tensor.source.shape))
@@ -255,7 +258,10 @@ class _Stager:
         for written, position, size in zip(read.positions, cell, read.tensor.shape, strict=True):
             if is_padding or not (isinstance(written, Index) and written.extent <= size):
                 conditions += [position, size - 1 - position]
-        return v.guarded(conditions, self._at(read.tensor, cell), outside)
+        inside = self._at(read.tensor, cell)
+        if isinstance(outside, v.Literal) and outside.dtype != inside.dtype:  # it has more digits
+            outside = v.literal(outside.number, inside.dtype)
+        return v.guarded(conditions, inside, outside)
 
     def _positions(
         self, positions: Sequence[t.Position], at: Mapping[Index, Size], shape: Shape
@@ -296,18 +302,11 @@ def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
     return tuple(result)
 
 
-def _takes_digits(user: t.Tensor) -> bool:
-    if isinstance(user, t.Elementwise):
-        widens = user.function is Function.CAST and user.dtype == dtypes.FLOAT32
-        return widens or user.function not in DISCONTINUOUS
-    return isinstance(user, t.Contraction) and len(user.reads) == 1
-
-
-def _rounded(value: Value) -> Value:
+def _rounded(value: Value, dtype: DType) -> Value:
     """A 16-bit float without the extra digits that a kernel carries it with."""
     is_exact = isinstance(value, v.Load | v.Literal) or (
         isinstance(value, v.Call) and value.function in (Function.CAST, Function.BITCAST)
     )
-    if is_exact or dtypes.widened(value.dtype) == value.dtype:
+    if dtypes.widened(dtype) == dtype or (is_exact and value.dtype == dtype):
         return value
-    return v.Call(Function.CAST, value.dtype, (value,))
+    return v.Call(Function.CAST, dtype, (value,))

@@ -10,6 +10,7 @@ from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.numpy.statements import Interpreter
 from onnx_plaidml.engines.protocol import Candidate, Device, Progress
 from onnx_plaidml.tile import Program
+from onnx_plaidml.tile.precision import in_float32
 
 __all__ = ["Interpreter", "NumpyEngine", "candidates"]
 
@@ -32,7 +33,7 @@ class NumpyEngine:
         return True
 
     def compile(self, program: Program, progress: Progress | None = None) -> NumpyExecutable:
-        return NumpyExecutable(program)
+        return NumpyExecutable(in_float32(program))
 
     def problem(self) -> None:
         return None

@@ -66,6 +66,7 @@ _MEANING: dict[Function, Callable[..., Array]] = {
     Function.SHIFT_RIGHT: np.right_shift,
     Function.SELECT: np.where,
     Function.CAST: np.asarray,
+    Function.DEMOTE: np.asarray,
 }
 
 

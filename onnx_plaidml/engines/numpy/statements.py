@@ -17,7 +17,10 @@ from onnx_plaidml.tile.integers import evaluate, indexes_in, substitute
 
 
 class Interpreter:
-    """Evaluates statements for given named dimensions. Results may be views of operands."""
+    """Evaluates statements for given named dimensions. Results may be views of operands.
+
+    Each result is rounded to its type, so `precision.in_float32` comes first where that matters.
+    """
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._sizes = sizes

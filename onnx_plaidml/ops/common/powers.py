@@ -19,15 +19,15 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
         result = _known_power(widen(x), float(exponent.array.item()))
         if result is not None:
             shape = tile.broadcast_shape(x.shape, exponent.shape)
-            return tile.reshape(tile.cast(result, x.dtype), shape)
+            return tile.reshape(tile.demote(result, x.dtype), shape)
     if dtypes.is_integer(x.dtype):
         if dtypes.is_integer(exponent.dtype):
             return _integer_power(x, exponent)
         return _integer_to_real_power(x, tile.cast(exponent, dtypes.FLOAT64))
     if dtypes.is_integer(exponent.dtype):
-        return tile.cast(_real_to_integer_power(widen(x), exponent), x.dtype)
+        return tile.demote(_real_to_integer_power(widen(x), exponent), x.dtype)
     wide = dtypes.FLOAT64 if dtypes.FLOAT64 in (x.dtype, exponent.dtype) else dtypes.FLOAT32
-    return tile.cast(tile.power(tile.cast(x, wide), tile.cast(exponent, wide)), x.dtype)
+    return tile.demote(tile.power(tile.cast(x, wide), tile.cast(exponent, wide)), x.dtype)
 
 
 def raised(x: Tensor, exponent: float) -> Tensor:

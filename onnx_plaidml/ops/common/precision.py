@@ -43,12 +43,12 @@ def float_type(attribute: str, element_type: int) -> dtypes.DType:
 
 
 def rounded_once(formula: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    """Give a formula its 16-bit floats as float32, and round its result to the first's type."""
+    """Give a formula its 16-bit floats as float32, and its result the first's type."""
 
     @functools.wraps(formula)
     def wrapper(*inputs: Any, **attributes: Any) -> Tensor:
         require_float(inputs[0])
         wide: Any = [widen(x) if isinstance(x, Tensor) else x for x in inputs]
-        return tile.cast(formula(*wide, **attributes), inputs[0].dtype)
+        return tile.demote(formula(*wide, **attributes), inputs[0].dtype)
 
     return wrapper

@@ -66,7 +66,7 @@ def saturated(y: Tensor, dtype: DType) -> Tensor:
         # The largest integer of a wide type rounds up to a float that the type cannot hold.
         highest = np.nextafter(y.dtype.type(dtypes.highest(dtype) + 1), y.dtype.type(0))
         y = tile.clamp(y, dtypes.lowest(dtype), float(highest))
-    return tile.cast(y, dtype)
+    return tile.demote(y, dtype)
 
 
 def interpolate(x: Tensor, axis: int, at: Tensor, kind: Filter, exclude_outside: bool) -> Tensor:

@@ -149,7 +149,7 @@ def skip_layer_normalization(
     require_broadcast("skip", skip, x.shape)
     total = _biased(widen(x) + widen(skip), bias)
     y, mean, inverse_deviation = layer_normalization(total, gamma, beta, epsilon=epsilon)
-    return tile.cast(y, x.dtype), mean, inverse_deviation, tile.cast(total, x.dtype)
+    return tile.demote(y, x.dtype), mean, inverse_deviation, tile.demote(total, x.dtype)
 
 
 def _biased(x: Tensor, bias: Tensor | None) -> Tensor:

@@ -43,7 +43,7 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     below, above = real < -lambd, real > lambd
     if x.dtype.kind in "iu" and float(bias).is_integer() and 0 <= bias < 128:
         real = x  # float64 would drop digits of a large integer
-    return tile.cast(tile.where(below, real + bias, tile.where(above, real - bias, 0)), x.dtype)
+    return tile.demote(tile.where(below, real + bias, tile.where(above, real - bias, 0)), x.dtype)
 
 
 @operator("Elu", since=1, any_size=True)

@@ -7,7 +7,7 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.common.checks import require, require_one_of
 from onnx_plaidml.ops.common.powers import power
-from onnx_plaidml.ops.common.precision import require_number, rounded_once, widen
+from onnx_plaidml.ops.common.precision import require_number, rounded_once
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Function, Tensor
 from onnx_plaidml.tile.functions import common_type
@@ -87,9 +87,7 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 @operator("Sum", since=1, any_size=True)
 def sum_(*terms: Tensor) -> Tensor:
     _require_operands(terms)
-    if len(terms) <= 2:
-        return sum(terms[1:], terms[0])
-    return tile.cast(sum(map(widen, terms[1:]), widen(terms[0])), terms[0].dtype)
+    return sum(terms[1:], terms[0])
 
 
 @operator("Mean", since=1, any_size=True)

@@ -75,9 +75,9 @@ def attention(
     if visible:
         masked = tile.where(functools.reduce(Tensor.__and__, visible), masked, -math.inf)
     weights, share = _softmax_factors(widen(tile.cast(masked, _precision(softmax_precision, q))))
-    y = tile.cast(_mixed(weights, v) * share, q.dtype)
+    y = tile.demote(_mixed(weights, v) * share, q.dtype)
     shown = (scores, capped, masked, weights * share)[qk_matmul_output_mode]
-    return _packed(y) if packed else y, k, v, tile.cast(shown, q.dtype)
+    return _packed(y) if packed else y, k, v, tile.demote(shown, q.dtype)
 
 
 @operator("Attention", since=23)
@@ -126,7 +126,7 @@ def flex_attention(
 ) -> Tensor:
     scores = tile.cast(_scores(q, k, scale), _precision(softmax_precision, q))
     weights = _modified("prob_mod", prob_mod, softmax(_modified("score_mod", score_mod, scores)))
-    return tile.cast(_mixed(widen(weights), v), q.dtype)
+    return tile.demote(_mixed(widen(weights), v), q.dtype)
 
 
 @operator("RotaryEmbedding", since=23)
@@ -258,4 +258,4 @@ def _modified(name: str, graph: Subgraph | None, x: Tensor) -> Tensor:
     graph.require_arity(1, 1)
     result = graph(x)[0]
     require_shape(f"the result of {name}", result, x.shape)
-    return tile.cast(result, x.dtype)
+    return tile.demote(result, x.dtype)

@@ -69,7 +69,7 @@ def _fitted(x: Tensor, parameters: Sequence[Tensor], shape: tile.Shape) -> list[
 def _infer(x: Tensor, parameters: Sequence[Tensor], epsilon: float) -> Tensor:
     scale, bias, mean, variance = parameters
     factor = scale / tile.sqrt(variance + epsilon)
-    return tile.cast(widen(x) * factor + (bias - mean * factor), x.dtype)
+    return tile.demote(widen(x) * factor + (bias - mean * factor), x.dtype)
 
 
 def _train(
@@ -82,7 +82,7 @@ def _train(
     centred = widen(x) - mean
     variance = mean_along(centred * centred, axes)
     return [
-        tile.cast(centred * (scale / tile.sqrt(variance + epsilon)) + bias, x.dtype),
+        tile.demote(centred * (scale / tile.sqrt(variance + epsilon)) + bias, x.dtype),
         old_mean * momentum + mean * (1 - momentum),
         old_variance * momentum + variance * (1 - momentum),
         mean,
@@ -91,4 +91,4 @@ def _train(
 
 
 def _like(statistic: Tensor, model: Tensor) -> Tensor:
-    return tile.cast(tile.reshape(statistic, model.shape), model.dtype)
+    return tile.demote(tile.reshape(statistic, model.shape), model.dtype)

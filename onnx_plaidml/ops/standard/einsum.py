@@ -40,7 +40,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         pair = min(pairs, key=lambda pair: _cells(axes, reads, pair))
         product = _summed(pair, _needed(axes, reads, pair))
         reads = [read for read in reads if read not in pair] + [product]
-    return tile.cast(_contracted(axes, reads), operands[0].dtype)
+    return tile.demote(_contracted(axes, reads), operands[0].dtype)
 
 
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:

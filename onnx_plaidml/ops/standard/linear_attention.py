@@ -75,8 +75,8 @@ def linear_attention(
         history = tile.scan(length, initial, advance)
         y, last = _read_out(queries, history), _last(history)
         states = [tile.move_axis(tile.narrow(history, 0, 1, length), 0, 1)]
-    y = tile.cast(tile.reshape(y, (batch, length, q.shape[2] * v.shape[3])), query.dtype)
-    return [y, *(tile.cast(state, past_state.dtype) for state in (last, *states))]
+    y = tile.demote(tile.reshape(y, (batch, length, q.shape[2] * v.shape[3])), query.dtype)
+    return [y, *(tile.demote(state, past_state.dtype) for state in (last, *states))]
 
 
 @operator("CausalConvWithState", since=27)
@@ -103,7 +103,7 @@ def causal_conv_with_state(
     y = tile.sum_over((n, c, t), widen(samples)[n, c, t + r * dilation] * widen(w)[c, 0, r])
     y = with_bias(y, None if bias is None else widen(bias))
     y = y if activation == "none" else swish(y)
-    return tile.cast(y, x.dtype), tile.narrow(samples, 2, length, kept)
+    return tile.demote(y, x.dtype), tile.narrow(samples, 2, length, kept)
 
 
 def _updated(

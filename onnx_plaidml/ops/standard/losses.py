@@ -61,4 +61,4 @@ def softmax_cross_entropy(
     loss = negative_log_likelihood(
         log_probabilities, labels, weights, ignore_index=ignore_index, reduction=reduction
     )
-    return tile.cast(loss, scores.dtype), tile.cast(log_probabilities, scores.dtype)
+    return tile.demote(loss, scores.dtype), tile.demote(log_probabilities, scores.dtype)

@@ -51,7 +51,7 @@ def gemm(
     if not all(_holds(y.dtype, factor) for _, factor in terms):
         terms = [(tile.cast(term, dtypes.FLOAT64), factor) for term, factor in terms]
     first, *rest = (term if factor == 1 else term * factor for term, factor in terms)
-    return tile.cast(sum(rest, first), a.dtype)
+    return tile.demote(sum(rest, first), a.dtype)
 
 
 def _holds(dtype: dtypes.DType, factor: float) -> bool:

@@ -33,8 +33,8 @@ def layer_normalization(
 ) -> tuple[Tensor, Tensor, Tensor]:
     axes = range(axis_of(axis, x.rank), x.rank)
     standard, mean, inverse_deviation = _standardized(_stashed(x, stash_type), axes, epsilon)
-    y, stash = tile.cast(_affine(standard, scale, bias), x.dtype), dtype_of(stash_type)
-    return y, tile.cast(mean, stash), tile.cast(inverse_deviation, stash)
+    y, stash = tile.demote(_affine(standard, scale, bias), x.dtype), dtype_of(stash_type)
+    return y, tile.demote(mean, stash), tile.demote(inverse_deviation, stash)
 
 
 @operator("RMSNormalization", since=23)
@@ -43,7 +43,7 @@ def rms_normalization(
 ) -> Tensor:
     x = _stashed(x, stash_type)
     mean_square = mean_along(x * x, range(axis_of(axis, x.rank), x.rank))
-    return tile.cast(_affine(x * (1 / tile.sqrt(mean_square + epsilon)), scale), scale.dtype)
+    return tile.demote(_affine(x * (1 / tile.sqrt(mean_square + epsilon)), scale), scale.dtype)
 
 
 @operator("InstanceNormalization", since=1)
@@ -67,7 +67,7 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Tensor:
     standard = _standardized_groups(_stashed(x, stash_type), num_groups, epsilon)
-    return tile.cast(_affine_by_channel(tile.reshape(standard, x.shape), scale, bias), x.dtype)
+    return tile.demote(_affine_by_channel(tile.reshape(standard, x.shape), scale, bias), x.dtype)
 
 
 @operator("GroupNormalization", since=18)

@@ -211,7 +211,7 @@ class _Layer:
             y, last = tile.where(live, y, 0), tile.where(self._lengths > 0, last, 0)
         y = tile.move_axis(y, 2, 0) if self._batch_first else y
         results = y, *map(self._as_laid_out, self.gates(last, len(initial)))
-        return [tile.cast(result, self._dtype) for result in results]
+        return [tile.demote(result, self._dtype) for result in results]
 
     def _gate(self, x: Tensor, number: int) -> Tensor:
         return tile.narrow(x, 2, number * self.hidden, self.hidden)

@@ -83,7 +83,7 @@ def _register(
         chosen = sorted({axis_of(axis, x.rank) for axis in axes or ()})
         if not chosen and not noop_with_empty_axes:
             chosen = list(range(x.rank))
-        return tile.cast(formula(x, chosen, bool(keepdims)), x.dtype)
+        return tile.demote(formula(x, chosen, bool(keepdims)), x.dtype)
 
     @operator(name, since=1, any_size=any_size)
     def reduce_by_attribute(x: Tensor, *, axes: Sequence[int] = (), keepdims: int = 1) -> Tensor:

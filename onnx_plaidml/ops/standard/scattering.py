@@ -89,9 +89,9 @@ def _written(
     if reduction == "none":
         return tile.scatter(x, positions, updates[cell])
     if reduction == "mean":
-        return tile.cast(_mean(x, positions, updates, cell), dtype)
+        return tile.demote(_mean(x, positions, updates, cell), dtype)
     aggregate = (_ON_BOOL if dtype == BOOL else _AGGREGATES)[reduction]
-    return tile.cast(tile.scatter(widen(x), positions, widen(updates)[cell], aggregate), dtype)
+    return tile.demote(tile.scatter(widen(x), positions, widen(updates)[cell], aggregate), dtype)
 
 
 def _mean(

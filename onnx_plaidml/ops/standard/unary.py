@@ -46,7 +46,7 @@ def logical_not(x: Tensor) -> Tensor:
 
 @operator("Erf", since=9, any_size=True)
 def erf(x: Tensor) -> Tensor:
-    return tile.cast(tile.erf(as_real(x)), x.dtype)
+    return tile.demote(tile.erf(as_real(x)), x.dtype)
 
 
 @operator("Reciprocal", since=1, any_size=True)

@@ -9,6 +9,7 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.tile import Function, Program
 from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.precision import in_float32
 from onnx_plaidml.tile.program import label
 
 
@@ -39,7 +40,8 @@ def unpack(array: Array, dtype: DType) -> Array:
 
 
 def in_storage_types(program: Program) -> Program:
-    """The program with every tensor in its storage type. Only casts round to a narrow float."""
+    """The program with every tensor in its storage type. Outputs are not rounded."""
+    program = in_float32(program)
     done: dict[t.Tensor, t.Tensor] = {}
     inputs = tuple(tile.placeholder(x.name, x.shape, stored(x.dtype)) for x in program.inputs)
     done.update(zip(program.inputs, inputs, strict=True))
@@ -57,6 +59,8 @@ def _converted(tensor: t.Tensor, operands: list[t.Tensor]) -> t.Tensor:
             return tile.constant(pack(tensor.array))
         case t.Elementwise(function=Function.CAST):
             return _cast(operands[0], tensor.dtype)
+        case t.Elementwise(function=Function.DEMOTE):
+            return operands[0]
         case t.Elementwise(function=Function.BITCAST):
             return _bitcast(operands[0], tensor.arguments[0].dtype, tensor.dtype)
         case t.Scan():
