@@ -169,10 +169,15 @@ def softmax(g, x):
     need(x.is_float)
     axis = g.pick(-1, axis_of(g, x))
     need(x.rank)
+    if g.chance(0.4):  # most results are then tiny
+        x = g.node("Mul", x, x.dtype.type(g.pick(4, 8)))
     if x.rank > 1 and axis == -1 and g.chance(0.3):
         causal = g.tensor(x.shape[-2:], lambda shape: np.tri(*shape, dtype=bool))
-        return g.node("Softmax", g.node("Where", causal, x, x.dtype.type(-np.inf)))
-    return g.node(g.pick("Softmax", "Softmax", "LogSoftmax"), x, axis=axis)
+        y = g.node("Softmax", g.node("Where", causal, x, x.dtype.type(-np.inf)))
+    else:
+        y = g.node(g.pick("Softmax", "Softmax", "LogSoftmax"), x, axis=axis)
+    g.shown.update([y] * g.pick(0, 1))
+    return y
 
 
 def normalise(g, x):

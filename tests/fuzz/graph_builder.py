@@ -6,6 +6,7 @@ each tensor gets a tolerance as tight as its history allows, which for most is n
 """
 
 import collections
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,8 +29,8 @@ _NEVER_ROUND = {
     *("Tile", "TopK", "Transpose", "Trilu", "Unsqueeze", "Where"),
 }
 _EXACT_ON_WHOLE_NUMBERS = {
-    *("Add", "Conv", "CumSum", "Einsum", "MatMul", "Mod", "Mul", "ReduceL1", "ReduceSum"),
-    *("ReduceSumSquare", "ScatterElements", "ScatterND", "Sub", "Sum"),
+    *("Add", "Conv", "ConvTranspose", "CumSum", "Einsum", "MatMul", "Mod", "Mul", "ReduceL1"),
+    *("ReduceSum", "ReduceSumSquare", "ScatterElements", "ScatterND", "Sub", "Sum"),
 }
 _ROUND_BESIDE_ONE = {
     *("Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "Log", "LogSoftmax", "Mish"),
@@ -53,6 +54,8 @@ class Value:
     name: str
     arrays: list
     errors: list
+    shares: list | None = None
+    """For each run, a bound on every cell's error as a share of that cell, if there is one."""
 
     @property
     def dtype(self):
@@ -93,6 +96,10 @@ class Graph:
         """What later steps may read."""
         self.refusals = collections.Counter()
         """The operators of the nodes that onnxruntime would not run, which are left out."""
+        self.shown = set()
+        """Values that are outputs even if later steps read them."""
+        self.largest = _LARGEST_VALUE
+        """By the kind of type: what no result may pass."""
         self._names = 0
         self._noise = np.random.default_rng([seed, 1])
 
@@ -168,7 +175,18 @@ class Graph:
             Value(name, [run[n][0] for run in runs], [run[n][1] for run in runs])
             for n, name in enumerate(names)
         ]
+        if operator == "Softmax":
+            results[0].shares = _softmax_shares(given[0])
         return results[0] if outputs == 1 else results
+
+    @contextlib.contextmanager
+    def any_size(self):
+        """Meanwhile, floats may be as large as they like."""
+        self.largest = _LARGEST_VALUE | {"f": 1e30}
+        try:
+            yield
+        finally:
+            self.largest = _LARGEST_VALUE
 
     def _name(self, letter):
         self._names += 1
@@ -198,7 +216,7 @@ class Graph:
         need(all(result.size <= LARGEST_TENSOR for result in results))
         is_masking = operator == "Where"  # which may bring in -inf
         need(all(is_masking or np.isfinite(result).all() for result in results))
-        need(all(_largest(result) <= _LARGEST_VALUE[result.dtype.kind] for result in results))
+        need(all(_largest(result) <= self.largest[result.dtype.kind] for result in results))
         doubts = {
             x.name: x.errors[run] + rounding * _largest(x.arrays[run]) * x.is_float for x in given
         }
@@ -234,11 +252,20 @@ def _rounding(operator, given):
     if operator in _NEVER_ROUND or not floats:
         return 0.0
     rounding = _ROUNDING[floats[0].dtype.name]
+    whole = all(x.is_exact and _is_whole(x) and x.dtype != np.float16 for x in floats)
+    if whole and operator in _EXACT_ON_WHOLE_NUMBERS:
+        return 0.0
     may_be_winograd = operator == "Conv" and given[1].arrays[0].shape[-2:] == (3, 3)
     if may_be_winograd or operator == "ConvTranspose":
         return max(rounding, _WINOGRAD_ROUNDING)
-    whole = all(x.is_exact and _is_whole(x) and x.dtype != np.float16 for x in floats)
-    return 0.0 if whole and operator in _EXACT_ON_WHOLE_NUMBERS else rounding
+    return rounding
+
+
+def _softmax_shares(x):
+    """An error in an exponent is a share of the power, once above and once below the line."""
+    rounding = _ROUNDING[x.dtype.name]
+    pairs = zip(x.arrays, x.errors, strict=True)
+    return [2 * error + rounding * (1 + _largest(array) / 8) for array, error in pairs]
 
 
 def _is_whole(x):

@@ -31,7 +31,7 @@ def changes_sizes(seed):
 def random_graph(seed):
     g = Graph(seed, CHANGING_RUNS if changes_sizes(seed) else 1)
     is_network = seed >= FIRST_NETWORK
-    theme = None if is_network else THEMES.get(seed % 20)
+    theme = None if is_network else THEMES.get(seed % 40)
     while not g.values:
         g.attempt(theme) if theme else g.attempt(_start, is_network)
     wanted = len(g.nodes) + g.pick(0, 1, 3) if theme else g.number(4, 13)
@@ -41,7 +41,7 @@ def random_graph(seed):
         steps = _NETWORK_STEPS if is_network else _FAMILIES[g.rng.choice(3, p=mix)]
         g.attempt(_grow, g.pick(*steps), x)
     read = {name for node in g.nodes for name in node.input}
-    g.outputs = [v for v in g.values[1:] if v.name not in read or g.chance(0.08)]
+    g.outputs = [v for v in g.values[1:] if v.name not in read or v in g.shown or g.chance(0.08)]
     return g
 
 

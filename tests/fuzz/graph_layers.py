@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
 from tests.fuzz.graph_arithmetic import unary
 from tests.fuzz.graph_builder import fixed, need
@@ -22,7 +23,20 @@ def _weights(g, x, shape, terms):
     return g.operand(x, shape, scale=float(np.max(terms, initial=1)) ** -0.5, fed=0.15)
 
 
+def decide(g, y):
+    """A comparison or a rounding, which shows the least error in a whole number."""
+    number = y.dtype.type(g.pick(0, np.round(g.rng.choice(y.arrays[0].ravel()))))
+    kind = g.pick("Equal", "Greater", "LessOrEqual", "Floor", "Ceil", "Sign", "Round", "Cast")
+    if kind == "Cast":
+        return g.node(kind, y, to=g.pick(TensorProto.INT32, TensorProto.BOOL))
+    if kind == "Round":  # a half is what it hesitates over
+        return g.node(kind, g.node("Mul", y, y.dtype.type(0.5), exact=True))
+    return g.node(kind, y, *[number] * (kind in ("Equal", "Greater", "LessOrEqual")))
+
+
 def _epilogue(g, y):
+    if y.is_exact and y.arrays[0].size and g.chance(0.3):
+        return decide(g, y)
     return unary(g, y) if g.chance(0.3) else y
 
 

@@ -1,33 +1,32 @@
-"""Runs random graphs on the interpreter and on both sets of schedules, to look for wrong answers.
+"""Runs random graphs on every engine and both sets of schedules, to look for wrong answers.
 
-python -m tests.fuzz.graph_search 0 5000    # the seeds from 0 to 4999
-python -m tests.fuzz.graph_search 1234      # one seed in this process, with its graph printed
+python -m tests.fuzz.graph_search 0 5000                  # the seeds from 0 to 4999, in all ways
+python -m tests.fuzz.graph_search 0 5000 --ways native    # many times faster
+python -m tests.fuzz.graph_search 0 500 --device cl:1     # the ways of one device
+python -m tests.fuzz.graph_search 1234                    # in this process, and prints the graph
 """
 
+import argparse
 import collections
 import contextlib
 import dataclasses
+import functools
 import multiprocessing
-import os
 import sys
 import time
 import traceback
-from unittest import mock
 
 import numpy as np
 import onnx
 
 from onnx_plaidml import backend
-from onnx_plaidml.compiler.target import cpu_target, gpu_target
-from onnx_plaidml.engines import choice
 from tests.engines.gpu import checks
-from tests.engines.gpu.problems import random_target
+from tests.fuzz import graph_ways
 from tests.fuzz.graph_builder import distance, model_of
 from tests.fuzz.graph_generator import changes_sizes, random_graph
 
 BATCH = 20
 """The graphs that are built as one program, since a program costs more than a small kernel."""
-WAYS = ("numpy", "cpu", "gpu")
 _ERRORS_ALLOWED = 4  # both sides round, and in a long sum of like terms they do so one way
 _HANG_SECONDS = 600
 
@@ -42,7 +41,7 @@ class Findings:
         self.counts.update(other.counts)
 
 
-def examine(seeds, ways=WAYS):
+def examine(seeds, ways, device=None):
     """Checks the graphs of some seeds of one batch, in this process."""
     graphs, findings = [random_graph(seed) for seed in seeds], Findings()
     for graph in graphs:
@@ -53,15 +52,15 @@ def examine(seeds, ways=WAYS):
     groups.append([g for g in graphs if not changes_sizes(g.seed)])
     for group in filter(None, groups):
         for way in ways:
-            findings.add(_examine_group(group, way))
+            findings.add(_examine_group(way, device, group))
     return findings
 
 
-def _examine_group(graphs, way):
+def _examine_group(way, device, graphs):
     findings = Findings()
     try:
-        with _configured(way, graphs[0].seed // BATCH) as modules:
-            rep = backend.prepare(model_of(graphs), engine="numpy" if way == "numpy" else "opencl")
+        with graph_ways.configured(way, device, graphs[0].seed // BATCH) as modules:
+            rep = backend.prepare(model_of(graphs))
             for run in range(graphs[0].runs):
                 got = iter(rep.run({x.name: x.arrays[run] for g in graphs for x in g.inputs}))
                 for graph in graphs:
@@ -71,7 +70,8 @@ def _examine_group(graphs, way):
         return findings
     except Exception:
         fault = f"{way}: {traceback.format_exc(-3)}"
-    return _traced(fault, graphs, [g.seed for g in graphs], lambda few: _examine_group(few, way))
+    examine_some = functools.partial(_examine_group, way, device)
+    return _traced(fault, graphs, [g.seed for g in graphs], examine_some)
 
 
 def _traced(fault, subjects, seeds, examine_some):
@@ -84,39 +84,26 @@ def _traced(fault, subjects, seeds, examine_some):
     return findings
 
 
-@contextlib.contextmanager
-def _configured(way, batch):
-    """Even batches get the usual schedules. The rest get another device's, half of them tuned."""
-    if way == "numpy":
-        yield []
-        return
-    rng = np.random.default_rng(batch)
-    if way == "gpu":
-        target = random_target(rng) if batch % 2 else gpu_target()
-    else:
-        target = choice.open_engine(None, "opencl").target
-        if batch % 2 or not target.is_cpu:
-            target = cpu_target(int(rng.choice([4, 8, 16])), int(rng.choice([1, 4, 32])))
-    tuning = checks.random_choices(rng, 2) if batch % 4 == 3 else contextlib.nullcontext()
-    # A CPU driver's optimiser takes half of the time, and it is not the one that GPU kernels meet.
-    options = {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"} if way == "gpu" and batch % 25 else {}
-    with checks.scheduled_for(target) as modules, tuning, mock.patch.dict(os.environ, options):
-        yield modules
-
-
 def _mismatch(got, value, run):
     want, allowed = value.arrays[run], _ERRORS_ALLOWED * value.errors[run]
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"{value.name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
     if (off := distance(got, want)) > allowed:
         return f"{value.name} is off by {off:.3g}, where {allowed:.3g} is allowed"
+    if value.shares:
+        allowed = _ERRORS_ALLOWED * value.shares[run]
+        # Subnormal numbers have few digits, and a device may flush those of float32.
+        least = 2.0**-14 if want.dtype == np.float16 else 1e-30
+        floor = np.maximum(want.astype(np.float64), least)
+        if (off := distance(got / floor, want / floor)) > allowed:
+            return f"{value.name} is off by {off:.3g} of a cell, where {allowed:.3g} is allowed"
     return None
 
 
 class Search:
     """Examines graphs in a process of its own, so that a crash or a hang is traced to its seed."""
 
-    def __init__(self, examiner=examine):
+    def __init__(self, examiner):
         self._examiner, self._process = examiner, None
         self.patience = _HANG_SECONDS
 
@@ -152,14 +139,16 @@ def _serve(pipe, examiner):
             pipe.send(examiner(pipe.recv()))
 
 
-def main(first, end=None):
+def main(first, end, ways, device):
+    examiner = functools.partial(examine, ways=ways or graph_ways.ways_on(device), device=device)
+    print("Ways:", *examiner.keywords["ways"])
     if end is None:
         print(onnx.printer.to_text(_without_large_weights(model_of([random_graph(first)]))))
-        findings = examine([first])
+        findings = examiner([first])
         print(*findings.faults, sep="\n")
     else:
         findings, start = Findings(), time.monotonic()
-        with contextlib.closing(Search()) as search:
+        with contextlib.closing(Search(examiner)) as search:
             for low in range(first, end, BATCH):
                 findings.add(found := search.examine(seeds := range(low, min(low + BATCH, end))))
                 done = f"{seeds[0]} to {seeds[-1]} done after {time.monotonic() - start:.0f} s"
@@ -176,4 +165,11 @@ def _without_large_weights(model):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("first", type=int)
+    parser.add_argument("end", type=int, nargs="?")
+    parser.add_argument("--ways", nargs="+", choices=graph_ways.ENGINES)
+    parser.add_argument("--device", help="an id that `onnx-plaidml devices` lists")
+    sys.exit(main(**vars(parser.parse_args())))

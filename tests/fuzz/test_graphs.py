@@ -1,6 +1,7 @@
 """Random graphs give onnxruntime's answers, and the search would notice if they did not."""
 
 import contextlib
+import functools
 import os
 import threading
 
@@ -12,18 +13,24 @@ from onnx_plaidml.compiler.ir import values
 from onnx_plaidml.compiler.lower import elementary
 from onnx_plaidml.compiler.schedules.common import spreading, winograd_transforms
 from onnx_plaidml.compiler.schedules.gpu import teams
+from onnx_plaidml.engines import numpy as numpy_engine
 from onnx_plaidml.engines.numpy import functions
 from onnx_plaidml.tile import Function
 from tests.fuzz.graph_generator import FIRST_NETWORK, random_graph
-from tests.fuzz.graph_search import BATCH, Findings, Search, examine
+from tests.fuzz.graph_search import BATCH, Findings, Search, examine, main
+from tests.fuzz.graph_ways import ENGINES
 
 NETWORKS = 300
 
 
 @pytest.fixture(scope="module")
-def search():
-    with contextlib.closing(Search()) as search:
-        yield search
+def searches():
+    """One process for each way, started when it is first needed."""
+    with contextlib.ExitStack() as stack:
+        examiners = {way: functools.partial(examine, ways=[way]) for way in ENGINES}
+        yield {
+            way: stack.enter_context(contextlib.closing(Search(examiners[way]))) for way in ENGINES
+        }
 
 
 def assert_clean(findings):
@@ -34,17 +41,37 @@ def test_graphs_on_the_interpreter():
     assert_clean(examine(range(60), ["numpy"]))
 
 
-@pytest.mark.parametrize("seeds", [range(22, 30), [FIRST_NETWORK + 20]], ids=["graphs", "network"])
-def test_graphs_in_kernels(opencl, search, seeds):
-    findings = search.examine(seeds)
+@pytest.mark.parametrize(
+    ("way", "seeds"),
+    [
+        ("native", range(20)),
+        ("native", range(20, 40)),
+        ("native", [FIRST_NETWORK + 20]),
+        ("cpu", range(22, 26)),
+        ("gpu", [*range(22, 27), 32, 35]),
+        ("gpu", [FIRST_NETWORK + 20]),
+        ("plaidml", [23, 35]),
+    ],
+    ids=str,
+)
+def test_graphs_in_kernels(require_engine, way, seeds):
+    require_engine(ENGINES[way])
+    findings = examine(seeds, [way])
     assert_clean(findings)
     assert findings.counts["graphs"] == len(seeds)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, FIRST_NETWORK + NETWORKS, BATCH))
-def test_all_graphs(opencl, search, first):
-    assert_clean(search.examine(range(first, first + BATCH)))
+@pytest.mark.parametrize("way", ENGINES)
+def test_all_graphs(require_engine, searches, way, first):
+    require_engine(ENGINES[way])
+    assert_clean(searches[way].examine(range(first, first + BATCH)))
+
+
+def test_the_command_takes_the_ways_of_a_device(capsys):
+    assert not main(1, None, None, "numpy")
+    assert capsys.readouterr().out.startswith("Ways: numpy\n")
 
 
 def test_graphs_are_varied_and_tolerances_tight():
@@ -63,9 +90,9 @@ def test_narrow_images_meet_padded_pools_and_depthwise_convolutions():
     assert all(any(helper.get_node_attr_value(node, "pads")) for node in nodes)
 
 
-def is_noticed(way, first=0):
+def is_noticed(way, first=0, complaint=" is off by "):
     batches = (range(low, low + BATCH) for low in range(first, first + 10 * BATCH, BATCH))
-    return any(" is off by " in fault for b in batches for fault in examine(b, [way]).faults)
+    return any(complaint in fault for b in batches for fault in examine(b, [way]).faults)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +107,16 @@ def is_noticed(way, first=0):
 def test_a_fault_in_the_interpreter_is_noticed(monkeypatch, function, planted):
     monkeypatch.setitem(functions._MEANING, function, planted)
     assert is_noticed("numpy")
+
+
+def test_an_error_in_only_the_small_values_of_a_softmax_is_noticed(monkeypatch):
+    monkeypatch.setitem(functions._MEANING, Function.EXP, lambda x: np.exp(np.maximum(x, -25)))
+    assert is_noticed("numpy", complaint=" of a cell")
+
+
+def test_rounding_each_step_of_a_norm_is_noticed(monkeypatch):
+    monkeypatch.setattr(numpy_engine, "in_float32", lambda program: program)
+    assert len(examine([15, 35, 55, 75], ["numpy"]).faults) >= 3
 
 
 def _lose_last_lane(start, count, runs=spreading.narrower_runs):
@@ -98,15 +135,18 @@ def _inexact_plus(a, factor, b, plus=winograd_transforms._plus):
 @pytest.mark.parametrize(
     ("way", "first", "module", "name", "planted"),
     [
-        ("cpu", 0, elementary, "_EXP", (1.0, 1.001, *elementary._EXP[2:])),
-        ("cpu", 0, spreading, "narrower_runs", _lose_last_lane),
-        ("cpu", FIRST_NETWORK, winograd_transforms, "_plus", _inexact_plus),
+        ("native", 0, elementary, "_EXP", (1.0, 1.001, *elementary._EXP[2:])),
+        ("native", 0, spreading, "narrower_runs", _lose_last_lane),
+        ("native", FIRST_NETWORK, winograd_transforms, "_plus", _inexact_plus),
         ("gpu", 20, values, "guarded", _pad_with_ones),
         ("gpu", 20, teams, "across_lanes", lambda _, vector: values.Lanes(vector, (0,))),
     ],
     ids=["exp", "remainder", "winograd", "padding", "lanes"],
 )
-def test_a_fault_in_kernels_is_noticed(opencl, monkeypatch, way, first, module, name, planted):
+def test_a_fault_in_kernels_is_noticed(
+    require_engine, monkeypatch, way, first, module, name, planted
+):
+    require_engine(ENGINES[way])
     monkeypatch.setattr(module, name, planted)
     assert is_noticed(way, first)
 

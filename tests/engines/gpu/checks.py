@@ -25,7 +25,11 @@ def module_for(program, target):
 
 
 def engine_for(target, engine="opencl"):
-    opened = copy.copy(choice.open_engine(None, engine))
+    return retargeted(choice.open_engine(None, engine), target)
+
+
+def retargeted(opened, target):
+    opened = copy.copy(opened)
     opened.target = target
     return opened
 
