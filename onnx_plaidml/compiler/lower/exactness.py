@@ -12,7 +12,8 @@ from onnx_plaidml.tile import Function as F
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.functions import COMPARISONS
 
-_KEEP_EXACT_VALUES = {F.NEG, F.ABS, F.ADD, F.SUB, F.MUL, F.DIV, F.MIN, F.MAX, F.SELECT, F.CAST}
+_KEEP_EXACT_VALUES = {F.NEG, F.ABS, F.ADD, F.SUB, F.MUL, F.DIV, F.MIN, F.MAX, F.SELECT}
+_KEEP_EXACT_VALUES |= {F.CAST, F.DEMOTE}
 _JUMP_OR_HAVE_A_POLE = {F.FLOOR, F.CEIL, F.RINT, F.REM, F.BITCAST, F.SQRT, F.LOG, F.POW}
 _MAX_LOOKBACK = 6
 

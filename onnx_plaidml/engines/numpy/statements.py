@@ -21,7 +21,10 @@ _MOST_FLOAT32_TERMS = 8192
 
 
 class Interpreter:
-    """Evaluates statements for given named dimensions. Results may be views of operands."""
+    """Evaluates statements for given named dimensions. Results may be views of operands.
+
+    Each result is rounded to its type, so `precision.in_float32` comes first where that matters.
+    """
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._sizes = sizes
