@@ -25,9 +25,10 @@ def devices(as_json: bool) -> None:
         return
     usable = [device for device, problem in verdicts if not problem]
     width = max(len(device.id) for device, _ in verdicts)
+    kind_width = max(len(device.kind) for device in usable)
     say("Usable, best first:")
     for device in usable:
-        say(f"  {device.id:{width}}  {device.kind}  {device.description}")
+        say(f"  {device.id:{width}}  {device.kind:{kind_width}}  {device.description}")
     if len(usable) < len(verdicts):
         say("Skipped:")
     for device, problem in verdicts:

@@ -20,7 +20,7 @@ class Device:
     id: str
     engine: str
     kind: str
-    """'GPU' or 'CPU'."""
+    """'GPU', 'CPU' or 'accelerator'."""
     description: str
 
 

@@ -11,11 +11,17 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from onnx_plaidml import cache
+from onnx_plaidml.engines import isolated
 from onnx_plaidml.engines.opencl import probe, process, workspace
 from onnx_plaidml.engines.protocol import Candidate, Device, Engine, Unavailable
+from onnx_plaidml.errors import DeviceError
 
 if TYPE_CHECKING:
     import pyopencl as cl
+
+_CPU_ADVICE = "On a CPU, the `native` engine needs no driver"
+
+_TELLING_EXTENSIONS = re.compile(r"fp16$|fp64$|int64$|subgroups$|matrix")
 
 _starting = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -27,8 +33,29 @@ if hasattr(os, "register_at_fork"):
 
 
 class OpenCLCandidate:
-    def __init__(self, device: Device, handle: "cl.Device", numbers: tuple[int, int]) -> None:
-        self.device, self.handle, self._numbers = device, handle, numbers
+    def __init__(self, device: Device, handle: "cl.Device") -> None:
+        self.device, self.handle = device, handle
+
+    def facts(self) -> dict[str, str]:
+        """What the driver says of itself, for a bug report."""
+        import pyopencl as cl
+
+        handle, config = self.handle, cl.device_fp_config
+        flags = "DENORM", "FMA", "CORRECTLY_ROUNDED_DIVIDE_SQRT"
+        floats = [flag.lower() for flag in flags if handle.single_fp_config & getattr(config, flag)]
+        return {
+            "driver": f"{handle.driver_version.strip()}, on {handle.platform.version}",
+            "language": f"{handle.opencl_c_version.strip()}, {handle.profile}",
+            "limits": f"work-groups of {handle.max_work_group_size}, "
+            f"{handle.local_mem_size // 1024} KiB of local memory, "
+            f"{handle.global_mem_size // 2**20} MiB of global memory",
+            "float32": ", ".join(floats) or "no optional features",
+            "extensions": " ".join(filter(_TELLING_EXTENSIONS.search, handle.extensions.split())),
+        }
+
+    def trust(self) -> None:
+        """Skip the probe, in a process whose job is to find the driver's faults."""
+        self._problem = None
 
     def problem(self) -> str | None:
         with _starting:
@@ -48,24 +75,41 @@ class OpenCLCandidate:
     def _problem(self) -> str | None:
         """Only success is remembered on disk, so that a repair takes effect at once."""
         handle = self.handle
-        identity = repr((handle.platform.version, handle.name, handle.driver_version))
-        key = probe.fingerprint(identity)
+        if not _has_int64(handle):
+            return "it has no 64-bit integers, in which ONNX holds indexes and shapes"
+        identity = handle.platform.version, handle.name, handle.driver_version
+        key = probe.fingerprint(repr(identity))
         if cache.read(key):
             return None
-        problem = probe.problem_with(*self._numbers, _variables())
+        problem = probe.problem_with(_probed, self.device.id, _variables())
         if problem is None:
             cache.write(key, b"works")
-        elif "PoCL" in handle.platform.version and not shutil.which("ld"):
+            return None
+        return self._explained(problem)
+
+    def _explained(self, problem: str) -> str:
+        if "unknown target CPU" in problem:
+            problem = f"the driver is older than this processor: {problem}"
+        elif "PoCL" in self.handle.platform.version and not shutil.which("ld"):
             return "PoCL needs the linker `ld` on PATH; install binutils"
-        elif "unknown target CPU" in problem:
-            return f"the driver is older than this processor; install a newer PoCL ({problem})"
-        return problem
+        if self.device.kind == "CPU":
+            return f"{problem}. {_CPU_ADVICE}"
+        report = f"`onnx-plaidml selftest --device {self.device.id}`"
+        return f"{problem}. Update the driver; if that does not help, report what {report} prints"
 
 
 def candidates() -> list[Candidate]:
     process.require_own_drivers()
     with _starting:
         return _started()
+
+
+def _probed(device_id: str) -> isolated.Check:
+    """Runs in the probing process."""
+    for candidate in candidates():
+        if candidate.device.id == device_id:
+            return probe.checker(candidate.open())
+    raise DeviceError("a new process does not find it")
 
 
 @functools.cache
@@ -96,28 +140,42 @@ def _listed() -> list[Candidate]:
     found: list[OpenCLCandidate] = []
     skipped: list[Candidate] = []
     taken: collections.Counter[str] = collections.Counter()
-    for platform_number, platform in enumerate(platforms):
+    for platform in platforms:
         handles = []
         with contextlib.suppress(cl.Error):
             handles = platform.get_devices()
         if not handles:
             skipped.append(_unavailable(f"cl:{_slug(platform.name)}", "the driver has no devices"))
-        for device_number, handle in enumerate(handles):
+        for handle in handles:
             name = "embedded" if _is_embedded(handle) else _slug(handle.name)
             driver = "embedded PoCL" if _is_embedded(handle) else platform.name.strip()
-            kind = "GPU" if handle.type & cl.device_type.GPU else "CPU"
             description = f"{handle.name.strip()}, {handle.max_compute_units} units ({driver})"
-            device = Device(f"cl:{name}.{taken[name]}", "opencl", kind, description)
+            device = Device(f"cl:{name}.{taken[name]}", "opencl", _kind(handle), description)
             taken[name] += 1
-            found.append(OpenCLCandidate(device, handle, (platform_number, device_number)))
+            found.append(OpenCLCandidate(device, handle))
     return [*sorted(found, key=_preference), *skipped]
 
 
+def _kind(handle: Any) -> str:
+    """Anything but a GPU or a CPU, such as an FPGA or its emulator, is an accelerator."""
+    import pyopencl as cl
+
+    if handle.type & cl.device_type.GPU:
+        return "GPU"
+    return "CPU" if handle.type & cl.device_type.CPU else "accelerator"
+
+
+def _has_int64(handle: Any) -> bool:
+    """They are optional in the embedded profile."""
+    return handle.profile.strip() == "FULL_PROFILE" or "cles_khr_int64" in handle.extensions.split()
+
+
 def _preference(candidate: OpenCLCandidate) -> tuple[bool, ...]:
-    """Discrete GPUs, integrated GPUs, then CPUs; a system driver before the embedded one."""
+    """Discrete GPUs, integrated GPUs, CPUs, accelerators; the embedded driver last of its kind."""
     is_gpu = candidate.device.kind == "GPU"
     return (
         not is_gpu,
+        candidate.device.kind == "accelerator",
         is_gpu and shares_host_memory(candidate.handle),
         _is_embedded(candidate.handle),
     )
