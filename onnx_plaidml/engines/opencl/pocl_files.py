@@ -30,7 +30,6 @@ class ProgramFiles:
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         """PoCL names a program's folder by a hash of its own, so watch which one appears."""
-        workspace.require_usable(self._root)
         before = set(self._root.glob(_PROGRAM_FOLDERS))
         restored = [] if self._folders else self._restore()
         try:

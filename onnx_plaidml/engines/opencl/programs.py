@@ -13,10 +13,15 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from onnx_plaidml import cache
-from onnx_plaidml.engines.opencl import pocl_files
+from onnx_plaidml.engines.opencl import pocl_files, pocl_needs
 from onnx_plaidml.engines.opencl.process import signals_kept
 
 _building = threading.Lock()
+
+
+def rounds_correctly(device: cl.Device) -> bool:
+    """Whether float32 division and square root do, in the programs that are built here."""
+    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
 
 
 class Built:
@@ -25,15 +30,16 @@ class Built:
     def __init__(self, context: cl.Context, source: str, is_cached: bool = True) -> None:
         self.device = device = context.devices[0]
         self._context, self._source, self._options = context, source, ["-w"]
-        # A quotient that is one unit off moves a quantised value or a rounded coordinate by a step.
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        if rounds_correctly(device):
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         identity = device.platform.version, device.name, device.driver_version
         key = repr((*identity, self._options, source))
-        is_pocl = device.platform.name == "Portable Computing Language"
         with _building, warnings.catch_warnings(), signals_kept():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            self._files = pocl_files.files_for(key, self, is_cached) if is_pocl else None
+            self._files = None
+            if pocl_needs.is_pocl(device):
+                pocl_needs.require()
+                self._files = pocl_files.files_for(key, self, is_cached)
             with self._files.building() if self._files else contextlib.nullcontext():
                 needs_binary = is_cached and not has_src_build_cache(device)
                 self._program = self._through_binary(key) if needs_binary else self._from_source()

@@ -1,6 +1,7 @@
 """A module's kernel objects, and the command queue that launches them."""
 
 import collections
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyopencl as cl
 from onnx_plaidml.compiler.ir.expressions import Evaluator, evaluator
 from onnx_plaidml.compiler.ir.module import Launch, Module, Repetition
 from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.opencl import pocl_needs
 from onnx_plaidml.engines.opencl.process import signals_kept
 from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.protocol import Progress
@@ -28,6 +30,8 @@ class _Bound:
         limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         self.group = (launch.group_size or min(group_size, limit),)
         self.items = self.group
+        self.compiles_from = pocl_needs.LARGE_LAUNCH if pocl_needs.is_pocl(device) else math.inf
+        """A launch of so many work items would start the driver's compiler again."""
         # For a number, pyopencl's public set_arg first fails at each other kind: 19 us, not 0.2.
         self._set_number = getattr(self.kernel, "_set_arg_buf", self.kernel.set_arg)
         self._kind = np.int64 if launch.has_long_indexes else np.int32
@@ -83,9 +87,7 @@ class OpenCLQueue:
                 if progress:
                     progress(done, len(distinct))
                 bound.count(collections.defaultdict(int))
-                with signals_kept():
-                    cl.enqueue_nd_range_kernel(self._queue, bound.kernel, bound.group, bound.group)
-                    self._queue.finish()
+                self._compile_and_launch(bound, bound.group)
         finally:
             self._queue.finish()
             for built in dict.fromkeys(self._programs.values()):
@@ -114,6 +116,8 @@ class OpenCLQueue:
     def finish(self) -> None:
         try:
             self._queue.finish()
+            if self._pending:  # a queue finishes without an error though its commands have failed
+                self._pending[-1].wait()
             if self._times is not None:
                 self._times += (Timed(s, e.profile.start, e.profile.end) for s, e in self._events)
         finally:
@@ -133,9 +137,22 @@ class OpenCLQueue:
             bound = self._bound[step]
             if trips:
                 bound.count(trips)
-            if bound.items[0]:
+            if bound.items[0] >= bound.compiles_from:
+                event = self._compile_and_launch(bound, bound.items)
+                bound.compiles_from = math.inf
+            elif bound.items[0]:
                 event = cl.enqueue_nd_range_kernel(
                     self._queue, bound.kernel, bound.items, bound.group
                 )
-                if self._times is not None:
-                    self._events.append((step, event))
+            else:
+                continue
+            if self._times is not None:
+                self._events.append((step, event))
+
+    def _compile_and_launch(self, bound: _Bound, items: tuple[int]) -> cl.Event:
+        if pocl_needs.is_pocl(self._context.devices[0]):
+            pocl_needs.require()
+        with signals_kept():
+            event = cl.enqueue_nd_range_kernel(self._queue, bound.kernel, items, bound.group)
+            event.wait()
+        return event
