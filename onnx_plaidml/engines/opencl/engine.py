@@ -12,6 +12,7 @@ from onnx_plaidml.dtypes import DType
 from onnx_plaidml.engines.opencl.driver import OpenCLDriver
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.printer import OpenCLPrinter, printer_for
+from onnx_plaidml.engines.opencl.programs import rounds_correctly
 from onnx_plaidml.engines.protocol import Device, Progress
 from onnx_plaidml.engines.runtime.engine import GeneratingEngine
 from onnx_plaidml.engines.runtime.executable import ModuleExecutable
@@ -28,7 +29,7 @@ class OpenCLEngine(GeneratingEngine):
         self._has_float64 = "cl_khr_fp64" in handle.extensions
 
     def printer(self, target: Target) -> OpenCLPrinter:
-        return printer_for(target)
+        return printer_for(target, rounds_correctly(self._handle))
 
     def supports(self, dtype: DType) -> bool:
         return self._has_float64 if dtype == dtypes.FLOAT64 else super().supports(dtype)

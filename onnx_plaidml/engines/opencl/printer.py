@@ -24,9 +24,9 @@ _DOUBLE = re.compile(r"\bdouble")
 
 
 class OpenCLPrinter:
-    def __init__(self, dialect: Dialect, is_padded: bool) -> None:
+    def __init__(self, speller: Speller, is_padded: bool) -> None:
         """`is_padded` says that more work items may be launched than a kernel has."""
-        self._speller, self._is_padded = Speller(dialect), is_padded
+        self._speller, self._is_padded = speller, is_padded
         self._uses_double = False
 
     def print(self, kernel: k.Kernel, has_long_indexes: bool) -> Printed:
@@ -44,9 +44,9 @@ class OpenCLPrinter:
         return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" + text if needs_double else text
 
 
-def printer_for(target: Target) -> OpenCLPrinter:
+def printer_for(target: Target, rounds_correctly: bool = True) -> OpenCLPrinter:
     dialect = Dialect.OPERATORS if target.is_cpu else Dialect.BUILT_INS
-    return OpenCLPrinter(dialect, is_padded=target.group_size > 1)
+    return OpenCLPrinter(Speller(dialect, rounds_correctly), is_padded=target.group_size > 1)
 
 
 class _Walker(KernelWalker):
@@ -203,7 +203,7 @@ class _Walker(KernelWalker):
                 )
             case v.MultiplyAdd():
                 a, b, c = (self._spread(part, value.lanes) for part in value.parts)
-                return f"{a} * {b} + {c}"
+                return self._speller.multiply_add(value.dtype, value.lanes, a, b, c)
             case v.DotProduct():
                 a, b = (self._spread(part, value.lanes) for part in value.parts)
                 return f"{self._speller.paired_product(value.lanes)}({a}, {b})"

@@ -1,6 +1,7 @@
 """How types, numbers, memory accesses and Tile's functions are written in OpenCL C 1.2."""
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ import numpy as np
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir.values import HALF, Call, Literal
 from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, DType
+from onnx_plaidml.engines.opencl import rounding
 from onnx_plaidml.tile import Function as F
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -90,9 +92,28 @@ class Dialect(enum.Enum):
 class Speller:
     """Spells operations, and collects the definitions that they need at the top of a program."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, rounds_correctly: bool = True) -> None:
+        """`rounds_correctly` is about the driver's float32 division and square root."""
         self._uses_operators = dialect is Dialect.OPERATORS
-        self.definitions: dict[str, str] = {}
+        self._rounds_correctly = rounds_correctly
+        self.definitions: dict[str, str] = {"contraction": rounding.NO_CONTRACTION}
+
+    def quotient(self, a: str, b: str) -> str:
+        """The driver's own."""
+        return f"{a} / {b}"
+
+    def root(self, a: str) -> str:
+        """The driver's own."""
+        return f"sqrt({a})"
+
+    def multiply_add(self, dtype: DType, lanes: int, a: str, b: str, c: str) -> str:
+        if not self._uses_operators:
+            self.definitions["MULTIPLY_ADD"] = rounding.MULTIPLY_ADD
+            return f"MULTIPLY_ADD({a}, {b}, {c})"
+        kind = value_type(dtype, lanes)
+        parameters = f"{kind} a, {kind} b, {kind} c"
+        name = self._define(f"multiply_add_{kind}", kind, parameters, rounding.CONTRACTED)
+        return f"{name}({a}, {b}, {c})"
 
     def floor_divide(self, index_type: str) -> str:
         name = f"floor_divide_{index_type}"
@@ -197,9 +218,30 @@ class Speller:
             return _integer_call(function, dtype, lanes, a, b)
         if function is F.NEG:
             return f"-{a}"
+        if function in (F.DIV, F.SQRT):
+            if not self._rounds_correctly and dtypes.widened(dtype) == FLOAT32:
+                return f"{self._correctly_rounded(function, lanes)}({', '.join(texts)})"
+            return self.quotient(a, b) if function is F.DIV else self.root(a)
         if function in _INFIX:
             return f"{a} {_INFIX[function]} {b}"
         return f"{_BUILT_IN_NAMES.get(function, function.value)}({', '.join(texts)})"
+
+    def _correctly_rounded(self, function: F, lanes: int) -> str:
+        name, operands = ("divide", "ab") if function is F.DIV else ("square_root", "a")
+        real, suffix = value_type(FLOAT32, lanes), _with_lanes("", lanes)
+        convert = functools.partial(self._convert, lanes=lanes)
+        if lanes > 1 and not self._uses_operators:
+            # A GPU computes lane by lane anyway, and Oclgrind gets the vector form wrong.
+            scalar = self._correctly_rounded(function, 1)
+            calls = [
+                f"{scalar}({', '.join(f'{x}.s{n:x}' for x in operands)})" for n in range(lanes)
+            ]
+            body = f"return {self.vector(FLOAT32, calls)};"
+        elif function is F.DIV:
+            body = rounding.division(suffix, self.quotient, convert)
+        else:
+            body = rounding.square_root(suffix, self.root, convert)
+        return self._define(name + suffix, real, ", ".join(f"{real} {x}" for x in operands), body)
 
     def _moves_bits(self, dtype: DType, lanes: int) -> bool:
         """PoCL 3.1's vload_half and vstore_half crash on a vector that is not aligned."""
