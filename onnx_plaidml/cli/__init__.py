@@ -20,6 +20,7 @@ _SECTIONS = {
         "draw": "Draw the graph as dot, svg or png.",
     },
     "Why is the answer different?": {
+        "selftest": "Check a device and its driver, and print a report.",
         "verify": "Run an ONNX test-data folder and compare.",
         "compare": "Name the first node that diverges from onnxruntime or another device.",
     },
