@@ -54,3 +54,9 @@ def test_attention_scores_follow_changing_sizes():
 def test_bad_equations_are_refused(equation, complaint):
     with pytest.raises(ModelError, match=complaint):
         run_node("Einsum", [random(2, 3)], 12, equation=equation)
+
+
+def test_the_interpreter_keeps_the_digits_of_a_long_product():
+    x = np.full((2, 200_000), 0.1, np.float32)
+    (y,) = run_node("Einsum", [x, x], 12, equation="ik,ik->i")
+    np.testing.assert_allclose(y, 200_000 * float(x[0, 0]) ** 2, rtol=2e-7)

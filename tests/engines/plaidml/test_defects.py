@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_plaidml import DeviceError, ModelError, backend, dtypes, tile
-from onnx_plaidml.engines.numpy import Interpreter
+from onnx_plaidml.engines.numpy import Interpreter, NumpyEngine
 from onnx_plaidml.engines.plaidml.connection import CPU_ID, WORKER
 from onnx_plaidml.tile import Aggregate, Function, Index
 from tests.engines.random_programs import Case, Run, assert_engine_agrees
@@ -226,6 +226,17 @@ def test_a_long_sum_is_accurate(llvm_cpu):
     case = case_of(lambda a: [tile.reduce(Aggregate.SUM, a, [0])], [x])
     (total,) = llvm_cpu.compile(case.program).run([x], {})
     np.testing.assert_allclose(total, 100_000.3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("terms", [20_001, 100_003], ids=["in pieces", "in blocks"])
+@pytest.mark.parametrize("engine_name", ["plaidml", "numpy"])
+def test_a_long_product_is_accurate(llvm_cpu, engine_name, terms):
+    x = np.full((3, terms), 0.1, np.float32)
+    row, term = tile.indexes("i", x.shape)
+    case = case_of(lambda a, b: [tile.sum_over([row], a[row, term] * b[row, term])], [x, x])
+    engine = llvm_cpu if engine_name == "plaidml" else NumpyEngine()
+    (total,) = engine.compile(case.program).run([x, x], {})
+    np.testing.assert_allclose(total, terms * float(x[0, 0]) ** 2, rtol=2e-5)
 
 
 def test_results_are_new_arrays_of_every_width(llvm_cpu):

@@ -1,5 +1,6 @@
 """Contractions, views and joins in forms that PlaidML gets right."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -15,6 +16,8 @@ from onnx_plaidml.tile.integers import substitute
 
 _MAX_TERMS = {1: 2048, 2: 4608}
 """By the number of reads, the longest sum that is left to PlaidML's single accumulator."""
+_TERMS_IN_A_PIECE = 2048
+_MAX_PARTIAL_PRODUCTS = 32
 _MAX_PIECES = 4  # each piece of a join is padded to the whole result
 
 
@@ -81,26 +84,49 @@ def _sum(axes: Sequence[Index], reads: Sequence[Read]) -> Tensor:
     )
     terms = tile.product(index.extent for index in plain.reduced)
     if dtypes.is_float(plain.dtype) and terms > _MAX_TERMS[len(reads)]:
-        return _in_blocks(plain)
+        pieces = tile.ceil_divide(terms, _TERMS_IN_A_PIECE)
+        is_few = len(reads) == 2 and pieces <= _MAX_PARTIAL_PRODUCTS
+        return _in_pieces(plain, int(pieces)) if is_few else _in_blocks(plain)
     if len(reads) == 2:
         return products.arranged(plain)
     return padded_sum(axes, reads, past_primes(axes))
 
 
+def _in_pieces(whole: t.Contraction, count: int) -> Tensor:
+    """A product as the sum of a few shorter ones. Unlike blocks, they reach the matrix kernels."""
+    longest = _longest(whole)
+    extent = int(longest.extent)
+    width = _even(math.ceil(extent / count))
+    ends = sorted({*range(0, extent, width), extent - extent % 2, extent})
+    first, *others = (
+        _part(whole, Index(f"{longest.name}_piece", end - start) + start)
+        for start, end in itertools.pairwise(ends)
+    )
+    return sum(others, first)
+
+
 def _in_blocks(whole: t.Contraction) -> Tensor:
     """A long sum as a sum of partial sums, which keeps the rounding error small."""
-    longest = max(whole.reduced, key=lambda index: int(index.extent))
-    width = math.isqrt(int(longest.extent))
+    longest = _longest(whole)
+    width = _even(math.isqrt(int(longest.extent)))
     count, rest = divmod(int(longest.extent), width)
     name = f"{longest.name}_"
     block, within = Index(f"{name}block", count), Index(f"{name}within", width)
+    total = _sum(whole.axes, [_part(whole, block * width + within, block)[block, *whole.axes]])
+    return total + _part(whole, Index(f"{name}rest", rest) + count * width) if rest else total
 
-    def part(position: Size, *kept: Index) -> Tensor:
-        reads = [
-            read.tensor[[substitute(p, {longest: position}) for p in read.positions]]
-            for read in whole.reads
-        ]
-        return _sum((*kept, *whole.axes), reads)
 
-    total = _sum(whole.axes, [part(block * width + within, block)[block, *whole.axes]])
-    return total + part(Index(f"{name}rest", rest) + count * width) if rest else total
+def _even(width: int) -> int:
+    """The matrix kernels need an even number of terms."""
+    return width - width % 2 or 1
+
+
+def _longest(whole: t.Contraction) -> Index:
+    return max(whole.reduced, key=lambda index: int(index.extent))
+
+
+def _part(whole: t.Contraction, position: Size, *kept: Index) -> Tensor:
+    """The sum of the terms whose longest index has this form."""
+    at = {_longest(whole): position}
+    reads = [read.tensor[[substitute(p, at) for p in read.positions]] for read in whole.reads]
+    return _sum((*kept, *whole.axes), reads)
