@@ -62,14 +62,15 @@ class OpenCLCandidate:
             return self._problem
 
     def open(self) -> Engine:
-        with _starting, process.signals_kept():
+        with _starting:
             return self._engine
 
     @functools.cached_property
     def _engine(self) -> Engine:
         from onnx_plaidml.engines.opencl.engine import OpenCLEngine
 
-        return OpenCLEngine(self.device, self.handle)
+        with process.environment_defaults(_variables()), process.signals_kept():
+            return OpenCLEngine(self.device, self.handle)
 
     @functools.cached_property
     def _problem(self) -> str | None:
@@ -120,9 +121,14 @@ def _started() -> list[Candidate]:
 
 def _variables() -> dict[str, str]:
     """What pyopencl and the drivers read when they start."""
-    # pyopencl's own cache is a database without a bound, which fails in a read-only home.
+    variables = {
+        # pyopencl's own cache is a database without a bound, which fails in a read-only home.
+        "PYOPENCL_NO_CACHE": "1",
+        # The vectoriser of Intel's CPU runtime crashes on some padded windows. We write vectors.
+        "CL_CONFIG_USE_VECTORIZER": "0",
+    }
     folder = workspace.folder()
-    return {"PYOPENCL_NO_CACHE": "1"} | ({"POCL_CACHE_DIR": str(folder)} if folder else {})
+    return variables | ({"POCL_CACHE_DIR": str(folder)} if folder else {})
 
 
 def _listed() -> list[Candidate]:

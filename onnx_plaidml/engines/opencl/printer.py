@@ -71,9 +71,7 @@ class _Walker(KernelWalker):
         elif is_padded:
             self._line(f"if ({self._size(item)} >= {self._size(kernel.items)}) return;")
         else:
-            # Never true. PoCL 7.1 puts barriers in each loop that a whole group is sure to enter,
-            # and then drops the loop's guards or never finishes compiling it.
-            self._line("if (get_local_id(0)) return;")
+            self._line(self._speller.alone())
         self._body(item)
         parameters = [self._parameter(buffer, name) for buffer, name in self._buffers.items()]
         parameters += [f"const {self._int} {name}" for name in self._sizes.values()]

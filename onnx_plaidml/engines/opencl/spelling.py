@@ -183,6 +183,19 @@ class Speller:
             body = f"\n#ifdef {feature}\n  {halves}\n  {native}\n#else\n  {body}\n#endif\n"
         return self._define(f"paired_product{lanes}", whole, f"{whole} a, {whole} b", body)
 
+    def alone(self) -> str:
+        """The first statement of a work item that is its whole group.
+
+        PoCL 7.1 puts barriers in each loop that a whole group is sure to enter, and then drops the
+        loop's guards or never finishes compiling it. An exit that is never taken makes it unsure.
+        Intel's CPU runtime may crash on that exit.
+        """
+        self.definitions["ALONE"] = (
+            "#ifdef POCL_DEVICE_ADDRESS_BITS\n#define ALONE if (get_local_id(0)) return\n"
+            "#else\n#define ALONE\n#endif"
+        )
+        return "ALONE;"
+
     def prefetch(self, array: str, address: str) -> str:
         # OpenCL's own prefetch does nothing on PoCL.
         self.definitions["PREFETCH"] = (
