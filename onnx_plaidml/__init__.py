@@ -1,4 +1,4 @@
-"""An ONNX inference backend that compiles models through Tile to any OpenCL GPU or CPU."""
+"""An ONNX inference backend that compiles models through Tile to any OpenCL GPU, or the CPU."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -27,7 +27,7 @@ def _require(engine):
     return engine
 
 
-@pytest.fixture(params=["numpy", "native"])
+@pytest.fixture(params=["numpy", "native", pytest.param("opencl", marks=pytest.mark.slow)])
 def engine(request):
     """Runs a test on the interpreter and on generated kernels."""
     return _require(request.param)
@@ -36,6 +36,12 @@ def engine(request):
 @pytest.fixture(params=choice.GENERATING)
 def generating(request):
     """Runs a test on each engine that generates kernels."""
+    return _require(request.param)
+
+
+@pytest.fixture(params=["native", pytest.param("opencl", marks=pytest.mark.slow)])
+def on_cpu(request):
+    """Like `generating`, for what the two engines share. The quick suite takes the default one."""
     return _require(request.param)
 
 

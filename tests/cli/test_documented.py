@@ -1,4 +1,4 @@
-"""The examples in docs/commands.md, through the installed script, and those in docs/api.md."""
+"""The examples in docs/commands.md, through the installed script, and those in Python."""
 
 import inspect
 import re
@@ -14,7 +14,11 @@ import pytest
 import onnx_plaidml
 from onnx_plaidml import backend
 from onnx_plaidml.cli import main
+from onnx_plaidml.compiler.schedules import cpu
+from onnx_plaidml.engines import choice
 from tests.cli.models import write_test_folder
+from tests.engines.gpu.checks import running_on, schedules_in
+from tests.support import assert_close, node_model, random
 
 DOCS = Path(__file__).parents[2] / "docs"
 COMMANDS = main.list_commands(None)
@@ -56,6 +60,23 @@ def test_the_examples_of_a_command_run(command, tmp_path, cli, opencl, require_e
 def test_the_examples_of_the_api_run(tmp_path):
     write_test_folder(tmp_path)
     succeed([sys.executable, "-c", "\n".join(blocks("api.md", "python"))], tmp_path)
+
+
+def test_the_example_schedule_is_right(generating, monkeypatch):
+    example = {}
+    exec(blocks("schedules.md", "python")[0], example)
+    usual = cpu.schedule
+    monkeypatch.setattr(
+        cpu,
+        "schedule",
+        lambda stage, target: (
+            [example["schedule"](stage)] if example["suits"](stage) else usual(stage, target)
+        ),
+    )
+    model, feeds = node_model("Add", [random(300, 1001), random(1001)], 17)
+    with running_on(choice.open_engine("CPU", generating)) as modules:
+        assert_close(backend.run_model(model, feeds), [feeds["x0"] + feeds["x1"]])
+    assert schedules_in(modules) == ["runs"]
 
 
 def test_the_api_page_names_all_that_is_public():

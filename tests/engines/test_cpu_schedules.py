@@ -11,13 +11,13 @@ from tests.support import assert_close, oracle, parse, random
 
 
 @pytest.fixture
-def run(opencl, monkeypatch):
+def run(on_cpu, monkeypatch):
     """Checks a model against onnxruntime; gives the schedules of its last compilation."""
 
     def check(model, *inputs, width=8, share=2e-5, expected=None, gathers=False, **options):
         if not gathers:  # these models are small enough to become one serial kernel
             monkeypatch.setattr(serial, "gather_small", lambda steps, target: steps)
-        with checks.scheduled_for(cpu_target(width, 2), opencl) as modules:
+        with checks.scheduled_for(cpu_target(width, 2), on_cpu) as modules:
             rep = backend.prepare(model, **options)
             for x in inputs:
                 assert_close(rep.run(x), expected or oracle(model, {"x": x}), share)
@@ -141,9 +141,9 @@ def test_concat_and_pad_need_no_kernel(run):
     ]  # the map is the input's layout
 
 
-def test_a_long_sum_keeps_its_digits(opencl):
+def test_a_long_sum_keeps_its_digits(on_cpu):
     model = network("y = ReduceSum<keepdims=0>(x)", rank=1)
-    (total,) = backend.run_model(model, np.full(4_000_001, 0.1, np.float32), engine=opencl)
+    (total,) = backend.run_model(model, np.full(4_000_001, 0.1, np.float32), engine=on_cpu)
     assert total == pytest.approx(400_000.1, rel=2e-5)
 
 
@@ -187,7 +187,7 @@ def test_groups_of_channels_inside_the_rows(run):
 
 
 @pytest.mark.parametrize(("depth", "width"), [(64, 8), (30, 4), (33, 8), (6, 16)])
-def test_quantised_products_are_exact_at_the_ends_of_the_range(opencl, run, depth, width):
+def test_quantised_products_are_exact_at_the_ends_of_the_range(on_cpu, run, depth, width):
     rng = np.random.default_rng(depth)
     weights = rng.choice(np.int8([-128, 127, -1, 3]), (depth, 37))
     model = parse(
@@ -209,11 +209,11 @@ def test_a_float16_network_still_rounds_where_it_casts(run):
     run(model, x, share=0, expected=[x.astype(np.float16).astype(np.float32)])
 
 
-def test_a_stored_float16_result_keeps_its_digits_between_formulas(opencl):
+def test_a_stored_float16_result_keeps_its_digits_between_formulas(on_cpu):
     model = parse(
         "g (float16[3, 40] x) => (y, m) "
         "{ p = Add(x, c) m = ReduceMean<axes=[1]>(p) y = Sub(p, c) }",
         c=np.float16(2048),
     )
     x = random(3, 40, dtype=np.float16)
-    assert_close(backend.run_model(model, x, engine=opencl)["y"], x)
+    assert_close(backend.run_model(model, x, engine=on_cpu)["y"], x)

@@ -54,10 +54,10 @@ def test_an_operator_may_name_its_indexes_as_the_schedules_do(target):
     check_program(target, results, random(8, 8), random(8, 8, seed=1))
 
 
-def test_constants_keep_their_digits_whatever_numpy_prints(opencl):
+def test_constants_keep_their_digits_whatever_numpy_prints(generating):
     model = parse("g (float[1] x) => (y) { y = Sub(x, c) }", c=np.float32(1.2345678))
     with np.printoptions(legacy="1.13"):
-        [y] = backend.run_model(model, [np.float32([1.2345678])], engine=opencl)
+        [y] = backend.run_model(model, [np.float32([1.2345678])], engine=generating)
     assert y == 0
 
 

@@ -127,13 +127,14 @@ def test_winners_survive_an_interrupt_and_the_search_resumes(rig, tmp_path):
     assert compiled(CPU, tune=600)[0] == winner and interrupted not in rig.sources
 
 
-def test_the_command_with_the_real_clock(folder):
+def test_the_command_with_the_real_clock(folder, generating):
     onnx.save(MODEL, path := folder / "model.onnx")
-    outcome = CliRunner().invoke(cli.main, ["tune", str(path), "--budget", "1"])
+    words = ["tune", str(path), "--budget", "1", "--engine", generating]
+    outcome = CliRunner().invoke(cli.main, words)
     assert outcome.exit_code == 0 and "float32 96x64 over 96" in outcome.output
     (stored,) = folder.glob("*.json")
     assert json.loads(stored.read_text())["version"] == VERSION
-    assert_close(backend.run_model(MODEL, X)[0], X @ WEIGHTS)
+    assert_close(backend.run_model(MODEL, X, engine=generating)[0], X @ WEIGHTS)
 
 
 def test_the_command_needs_kernels(tmp_path):

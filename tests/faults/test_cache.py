@@ -13,13 +13,13 @@ from tests.faults.child import call, posix_only
 from tests.support import assert_close, parse, random
 
 
-def run_a_model(size=8, **options):
+def run_a_model(size=8, engine="opencl"):
     """Prints how many entries had to be made."""
     written, write = [], cache.write
     cache.write = lambda *entry: written.append(write(*entry))
     w, x = random(size, size), random(3, size)
     model = parse("g (float[n, k] x) => (y) { p = MatMul(x, w) y = MatMul(p, w) }", w=w)
-    assert_close(backend.run_model(model, x, engine="opencl", **options), [x @ w @ w])
+    assert_close(backend.run_model(model, x, engine=engine), [x @ w @ w])
     print(len(written))
 
 
@@ -34,20 +34,20 @@ def entries(folder):
     return sorted(folder.rglob("*.entry"))
 
 
-def test_processes_fill_one_cache_together_and_a_later_one_builds_nothing(opencl, folder):
-    for process in [child.start(run_a_model) for _ in range(3)]:
+def test_processes_fill_one_cache_together_and_a_later_one_builds_nothing(generating, folder):
+    for process in [child.start(run_a_model, 8, generating) for _ in range(3)]:
         child.finish(process)
     assert entries(folder)
-    assert call(run_a_model) == "0"
+    assert call(run_a_model, 8, generating) == "0"
 
 
-def test_a_corrupt_cache_is_rebuilt(opencl, folder):
-    made = call(run_a_model)
+def test_a_corrupt_cache_is_rebuilt(generating, folder):
+    made = call(run_a_model, 8, generating)
     for path in entries(folder):
         data = bytearray(path.read_bytes())
         data[len(data) // 2 :] = bytes(len(data) - len(data) // 2)
         path.write_bytes(data)
-    assert [call(run_a_model), call(run_a_model)] == [made, "0"]
+    assert [call(run_a_model, 8, generating) for _ in range(2)] == [made, "0"]
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "another's", "a folder"])

@@ -67,8 +67,9 @@ def fork_before_first_use():
 
 
 @posix_only
-def test_a_forked_child_works_or_is_told_why_not_and_the_parent_goes_on(engine):
-    call(fork_while_a_thread_works, engine)
+@pytest.mark.parametrize("name", ["numpy", "native", "opencl"])
+def test_a_forked_child_works_or_is_told_why_not_and_the_parent_goes_on(name, require_engine):
+    call(fork_while_a_thread_works, require_engine(name))
 
 
 @posix_only
@@ -225,9 +226,9 @@ def test_dropped_models_leave_nothing_behind(engine, shapes):
     call(prepare_and_drop, engine, 200, shapes)
 
 
-def exit_while_in_use():
+def exit_while_in_use(engine):
     global rep, kept
-    rep = backend.prepare(NEGATION, engine="opencl")
+    rep = backend.prepare(NEGATION, engine=engine)
     rep.cycle, kept = rep, rep.run(X, on_device=True)
 
     def run_for_ever():
@@ -236,21 +237,21 @@ def exit_while_in_use():
 
     def compile_for_ever():
         for size in itertools.count(2):
-            backend.prepare(NEGATION, engine="opencl", dimensions={"n": size})
+            backend.prepare(NEGATION, engine=engine, dimensions={"n": size})
 
     for work in (run_for_ever, compile_for_ever):
         threading.Thread(target=work, daemon=True).start()
     time.sleep(0.1)
 
 
-def work_after_the_main_thread():
+def work_after_the_main_thread(engine):
     layers = " ".join(f"x{n + 1} = Add(x{n}, w{n})" for n in range(20))
     weights = {f"w{n}": X for n in range(20)}
     model = parse(f"g (float[3] x0) => (x20) {{ {layers} }}", **weights)
 
     def work():
         threading.main_thread().join()
-        print(backend.run_model(model, X, engine="opencl")[0][0])
+        print(backend.run_model(model, X, engine=engine)[0][0])
 
     due = threading.Event()
     daemon = threading.Thread(target=lambda: (due.wait(), work()), daemon=True)
@@ -259,10 +260,10 @@ def work_after_the_main_thread():
     threading.Thread(target=work).start()
 
 
-def test_threads_and_exit_handlers_may_outlast_the_main_thread(opencl):
-    assert call(work_after_the_main_thread).split() == ["21.0", "21.0"]
+def test_threads_and_exit_handlers_may_outlast_the_main_thread(generating):
+    assert call(work_after_the_main_thread, generating).split() == ["21.0", "21.0"]
 
 
-def test_the_interpreter_exits_cleanly_with_a_model_in_use(opencl, tmp_path):
-    call(exit_while_in_use, TMPDIR=tmp_path)
+def test_the_interpreter_exits_cleanly_with_a_model_in_use(generating, tmp_path):
+    call(exit_while_in_use, generating, TMPDIR=tmp_path)
     assert not list(tmp_path.iterdir())

@@ -29,7 +29,7 @@ class Report(NamedTuple):
 
 
 def search(seeds, originals, compare_every=0):
-    """All run on `numpy`. Of those that it computes, some must give the same on `opencl`."""
+    """All run on `numpy`. Of those that it computes, some must give the same on `native`."""
     report = Report(collections.Counter(), [])
 
     def note(engine, kind, detail):
@@ -37,22 +37,22 @@ def search(seeds, originals, compare_every=0):
         if kind in FAULTS:
             report.faults.append(f"seed {seed} {history} on {engine}: {kind}: {detail}")
 
-    with Runner("numpy") as plain, Runner("opencl") as generated:
+    with Runner("numpy") as plain, Runner("native") as generated:
         for seed in seeds:
             data, feeds, history = mutant(seed, originals)
             want = plain.run(data, feeds)
             note("numpy", want.kind, want.detail)
             if compare_every and want.kind == "refused" and want.detail.startswith("LimitError"):
                 # A kernel stores less than the interpreter, so it may be asked to do this.
-                note("opencl", *generated.run(data, feeds)[:2])
+                note("native", *generated.run(data, feeds)[:2])
             elif compare_every and want.is_computed and not zlib.crc32(data) % compare_every:
                 got = generated.run(data, feeds)
                 if got.kind in FAULTS:
-                    note("opencl", got.kind, got.detail)
+                    note("native", got.kind, got.detail)
                 elif problem := _difference(got, want, any(map(data.count, _RANDOM_OPERATORS))):
-                    note("opencl", "disagreement", problem)
+                    note("native", "disagreement", problem)
                 else:
-                    note("opencl", "result", None)
+                    note("native", "result", None)
     return report
 
 
@@ -91,7 +91,7 @@ def _show(seed, originals):
     with contextlib.suppress(DecodeError, ValueError, RuntimeError):
         print(onnx.printer.to_text(onnx.ModelProto.FromString(data)))
     print(feeds)
-    for engine in ("numpy", "opencl"):
+    for engine in ("numpy", "native"):
         with Runner(engine) as runner:
             print(engine, *runner.run(data, feeds)[:2])
 

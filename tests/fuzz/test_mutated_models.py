@@ -34,14 +34,14 @@ def test_mutants_give_a_result_or_our_error(originals):
     assert min(counts["numpy", "result"], counts["numpy", "refused"]) > 400
 
 
-def test_generated_kernels_agree_on_mutants(originals, opencl):
-    assert check(range(1500, 1650), originals, compare_every=3)["opencl", "result"] > 0
+def test_generated_kernels_agree_on_mutants(originals, native):
+    assert check(range(1500, 1650), originals, compare_every=3)["native", "result"] > 0
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 20_000, BATCH))
-def test_twenty_thousand_mutants(originals, opencl, first):
-    assert check(range(first, first + BATCH), originals, compare_every=4)["opencl", "result"] > 50
+def test_twenty_thousand_mutants(originals, native, first):
+    assert check(range(first, first + BATCH), originals, compare_every=4)["native", "result"] > 50
 
 
 def test_every_operator_that_onnx_knows_has_an_original(originals):

@@ -241,7 +241,7 @@ def test_data_is_read_straight_into_its_array(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("pieces", [1, 3], ids=["one tensor", "several"])
 @pytest.mark.parametrize("in_memory", [False, True], ids=["path", "proto"])
-def test_a_model_over_two_gigabytes(folder, opencl, pieces, in_memory):
+def test_a_model_over_two_gigabytes(folder, on_cpu, pieces, in_memory):
     """Rows of the weights are looked up, and all of them are multiplied."""
     rows, width = 540_000 // pieces, 1024
     nodes = [f"g{n} = Gather(w{n}, ids)  p{n} = MatMul(w{n}, x)" for n in range(pieces)]
@@ -262,6 +262,6 @@ def test_a_model_over_two_gigabytes(folder, opencl, pieces, in_memory):
             del weights
         assert file.tell() > 2**31
     path = write(folder / "m.onnx", model)
-    rep = backend.prepare(onnx.load(path) if in_memory else path, engine=opencl)
+    rep = backend.prepare(onnx.load(path) if in_memory else path, engine=on_cpu)
     (folder / "w.bin").unlink()
     assert_close(rep.run([ids, x]), expected)

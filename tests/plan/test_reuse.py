@@ -45,8 +45,8 @@ def test_random_graphs_on_changing_sizes(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_graphs_in_kernels(seed, opencl, monkeypatch):
-    assert_reuse_is_right(seed, opencl, monkeypatch, steps=3, runs=6)
+def test_random_graphs_in_kernels(seed, on_cpu, monkeypatch):
+    assert_reuse_is_right(seed, on_cpu, monkeypatch, steps=3, runs=6)
 
 
 @pytest.mark.slow

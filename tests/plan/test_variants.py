@@ -64,12 +64,12 @@ def test_a_mask_is_built_on_the_device_from_vectors(monkeypatch):
     assert all(sum(size != 1 for size in table.shape) <= 1 for table in tables)
 
 
-def test_variants_and_models_share_their_weights(opencl):
+def test_variants_and_models_share_their_weights(on_cpu):
     def weights_of(rep):
         return [{id(w) for w in variant.executable._weights} for variant in variants_of(rep)]
 
     model = parse("g (float[n,24] x) => (y) { y = MatMul(x, w) }", w=random(24, 48))
-    first, second = (backend.prepare(model, engine=opencl) for _ in range(2))
+    first, second = (backend.prepare(model, engine=on_cpu) for _ in range(2))
     for rep, rows in ((first, 96), (first, 192), (second, 96)):
         rep.run(random(rows, 24))
     specialised, general = weights_of(first)
@@ -81,10 +81,10 @@ def test_variants_and_models_share_their_weights(opencl):
     assert specialised.isdisjoint(map(id, weights.values()))
 
 
-def test_weights_that_differ_in_one_cell_are_not_shared(opencl):
+def test_weights_that_differ_in_one_cell_are_not_shared(on_cpu):
     text, reps = "g (float[4099] x) => (y) { y = Add(x, w) }", []
     for weights in np.eye(3, 4099, 1, np.float32):
-        reps.append((backend.prepare(parse(text, w=weights), engine=opencl), weights))
+        reps.append((backend.prepare(parse(text, w=weights), engine=on_cpu), weights))
     for rep, weights in reps:
         assert_close(rep.run(np.zeros(4099))[0], weights)
 
@@ -101,8 +101,8 @@ def test_the_variants_of_a_segment_are_bounded():
     assert len(variants_of(rep)) == segment.MAX_VARIANTS
 
 
-def test_memory_is_flat_over_random_lengths(opencl):
-    rep, rng = backend.prepare(attention(), engine=opencl), np.random.default_rng(0)
+def test_memory_is_flat_over_random_lengths(on_cpu):
+    rep, rng = backend.prepare(attention(), engine=on_cpu), np.random.default_rng(0)
 
     def memory_after(runs):
         for length, past in rng.integers(2, 60, (runs, 2)).tolist():

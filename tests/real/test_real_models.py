@@ -51,8 +51,8 @@ class Pair:
         return self.rep._runtime.compilations
 
 
-def test_minilm_compiles_for_no_new_length(models, opencl, rng):
-    pair = Pair(models.path_of("minilm"), opencl)
+def test_minilm_compiles_for_no_new_length(models, on_cpu, rng):
+    pair = Pair(models.path_of("minilm"), on_cpu)
     for length in (8, 9, 10, *rng.choice(np.arange(11, 251), 12), 2, 512):
         pair(models.random_sentences(rng, 1, length))
     assert pair.builds == 2
@@ -62,8 +62,8 @@ def test_minilm_compiles_for_no_new_length(models, opencl, rng):
 
 
 @pytest.mark.parametrize("name", ["minilm_fp16", "minilm_quantized"])
-def test_narrower_minilms(name, models, opencl):
-    pair, tokenizer = Pair(models.path_of(name), opencl, 1e-2), models.tokenizer_of(models.MINILM)
+def test_narrower_minilms(name, models, on_cpu):
+    pair, tokenizer = Pair(models.path_of(name), on_cpu, 1e-2), models.tokenizer_of(models.MINILM)
     tokenizer.enable_padding()
     for texts in (["A cat sits on the mat."], ["Hello!", "This one is longer than the other."]):
         encodings = tokenizer.encode_batch(texts)
@@ -71,8 +71,8 @@ def test_narrower_minilms(name, models, opencl):
         pair({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
 
 
-def test_distilgpt2_decodes_with_two_compilations(models, opencl):
-    pair, prompt = Pair(models.path_of("distilgpt2_kv"), opencl), [464, 3139, 286, 4881, 318]
+def test_distilgpt2_decodes_with_two_compilations(models, on_cpu):
+    pair, prompt = Pair(models.path_of("distilgpt2_kv"), on_cpu), [464, 3139, 286, 4881, 318]
     expected = list(models.greedy_tokens(pair.oracle, prompt, 32))
     assert list(models.greedy_tokens(pair, prompt, 32)) == expected
     on_device = functools.partial(pair.rep.run, on_device=True)
@@ -80,24 +80,24 @@ def test_distilgpt2_decodes_with_two_compilations(models, opencl):
     assert pair.builds == 2
 
 
-def test_lstm_tagger(models, opencl, rng):
-    pair = Pair(models.path_of("lstm_tagger"), opencl)
+def test_lstm_tagger(models, on_cpu, rng):
+    pair = Pair(models.path_of("lstm_tagger"), on_cpu)
     for lengths in ([9], [5, 14, 8], [3, 2], [20, 1, 7, 7]):
         tokens = rng.integers(1000, size=(len(lengths), max(lengths)))
         pair({"tokens": tokens, "lengths": np.array(lengths)})
     assert pair.builds == 2
 
 
-def test_dinov2(models, opencl, rng):
-    pair = Pair(models.path_of("dinov2_small"), opencl)
+def test_dinov2(models, on_cpu, rng):
+    pair = Pair(models.path_of("dinov2_small"), on_cpu)
     for batch in (1, 2, 3):
         pictures = np.concatenate([models.random_picture(rng, 224, 224) for _ in range(batch)])
         pair({pair.rep.inputs[0].name: pictures * 4 - 2})
     assert pair.builds == 2
 
 
-def test_mask_rcnn_compiles_for_no_new_count_of_detections(models, opencl, rng):
-    pair = Pair(models.path_of("maskrcnn_opset11"), opencl)
+def test_mask_rcnn_compiles_for_no_new_count_of_detections(models, on_cpu, rng):
+    pair = Pair(models.path_of("maskrcnn_opset11"), on_cpu)
 
     def detections(contrast, height=192, width=256):
         picture = (models.random_picture(rng, height, width) - 0.5) * contrast + 0.5
@@ -120,6 +120,6 @@ def test_mask_rcnn_compiles_for_no_new_count_of_detections(models, opencl, rng):
         ("generate_text.py", 0, "The capital of France is the city of the French capital"),
     ],
 )
-def test_the_examples_work_as_written(script, line, expected, models, opencl, tmp_path):
+def test_the_examples_work_as_written(script, line, expected, models, on_cpu, tmp_path):
     printed = subprocess.check_output([sys.executable, EXAMPLES / script], cwd=tmp_path, text=True)
     assert expected in printed.splitlines()[line]

@@ -43,8 +43,9 @@ def test_whole_networks(name):
 def test_a_variable_forces_the_schedules(monkeypatch):
     from onnx_plaidml.engines.opencl.engine import target_for
 
+    handle = choice.open_engine(None, "opencl")._handle  # first, since the engine is kept
     monkeypatch.setenv("ONNX_PLAIDML_SCHEDULES", "gpu")
-    assert not target_for(choice.open_engine(None, "opencl")._handle).is_cpu
+    assert not target_for(handle).is_cpu
 
 
 def test_a_warm_run_only_moves_its_inputs_and_outputs(cl, monkeypatch):
