@@ -74,8 +74,10 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         threads: how many a run of the native engine uses; None or 0 takes ONNX_PLAIDML_THREADS,
             or else all the cores that the process may use.
         """
-        if precision not in (None, "float16", "float32"):
-            raise InputError(f"precision is 'float16', 'float32' or None, not {precision!r}")
+        if precision not in (None, "float16", "tf32", "float32"):
+            raise InputError(
+                f"precision is 'float16', 'tf32', 'float32' or None, not {precision!r}"
+            )
         if not (isinstance(tune, numbers.Real) and 0 <= tune < math.inf):
             raise InputError(f"tune is a number of seconds, True or False, not {tune!r}")
         is_count = isinstance(threads, numbers.Integral) and not isinstance(threads, bool)

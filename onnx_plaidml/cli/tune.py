@@ -32,7 +32,9 @@ from onnx_plaidml.toolbox.formats import format_of, read_text_model
 @options.shapes
 @options.device
 @click.option(
-    "--precision", type=click.Choice(["float16", "float32"]), help="As it will be given to prepare."
+    "--precision",
+    type=click.Choice(["float16", "tf32", "float32"]),
+    help="As it will be given to prepare.",
 )
 @options.as_json
 def tune(

@@ -47,7 +47,7 @@ class Chooser:
         chosen: Any = default
         fields = self._wanted.get(name)
         if fields and _is_like(fields, dataclasses.asdict(chosen)):
-            wanted = dataclasses.replace(chosen, **fields)
+            wanted = dataclasses.replace(chosen, **_defaults_of(chosen) | dict(fields))
             if wanted != default and is_valid(wanted):
                 chosen, self.made[name] = wanted, fields
         self._decisions[name] = _Decision(chosen, is_valid, lambda: (*rivals(), default))
@@ -60,6 +60,12 @@ class Chooser:
             return (self.made | {name: other} for other in self._decisions[name].alternatives())
 
         return _by_turns(map(changing, self._decisions))
+
+
+def _defaults_of(parameters: Any) -> dict[str, int]:
+    """What a field was, in effect, before it was added."""
+    fields = dataclasses.fields(parameters)
+    return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
 
 
 def _is_like(fields: Mapping[str, int], default: Mapping[str, int]) -> bool:

@@ -149,6 +149,9 @@ def _stored_to(statements: Sequence[k.Statement]) -> Iterator[Buffer]:
     for statement in statements:
         if isinstance(statement, k.Store):
             yield statement.buffer
+        elif isinstance(statement, k.Instruction):
+            addresses = (each for each in statement.operands if isinstance(each, k.Address))
+            yield from (address.buffer for address in addresses if address.is_written)
         elif isinstance(statement, k.Loop):
             yield from _stored_to(statement.body)
         elif isinstance(statement, k.Branch):

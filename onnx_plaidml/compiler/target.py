@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.choices import Choices, Chooser, T
+from onnx_plaidml.compiler.fast_paths import FastPath, MatrixUnit, Shuffle
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.tile import Size
 
@@ -18,6 +19,8 @@ class Options:
     stores_half: bool = False
     """Whether the float32 operands of products may be kept as float16."""
     half_arithmetic: bool = True
+    tf32: bool = False
+    """Whether the float32 operands of products may be rounded to TF32."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Target:
     has_long_indexes: bool = False
     """Whether 64-bit positions are free. If not, only huge tensors get them."""
     rewrites: Rewrites = Rewrites()
+    fast_paths: tuple[FastPath, ...] = ()
 
     options: Options = Options()
     tuned: Mapping[str, Choices] = field(default_factory=dict, compare=False)
@@ -77,6 +81,14 @@ class Target:
     @property
     def computes_in_half(self) -> bool:
         return self.has_half_arithmetic and self.options.half_arithmetic
+
+    @property
+    def matrix_units(self) -> list[MatrixUnit]:
+        return [path for path in self.fast_paths if isinstance(path, MatrixUnit)]
+
+    @property
+    def shuffle(self) -> Shuffle | None:
+        return next((path for path in self.fast_paths if isinstance(path, Shuffle)), None)
 
     @property
     def threads(self) -> int:
@@ -123,4 +135,5 @@ def modest(target: Target) -> Target:
         max_group_size=most,
         local_bytes=min(4096, target.local_bytes),
         has_half_arithmetic=False,
+        fast_paths=(),
     )

@@ -79,7 +79,7 @@ class Settings:
 
     winograd: bool = True
     precision: str | None = None
-    """'float16' lets a GPU narrow a float32 model's products; 'float32' widens a float16 one's."""
+    """'float16' and 'tf32' let a GPU narrow float32 products; 'float32' widens float16 ones."""
     threads: int | None = None
     """For the native engine. Kernels and results do not depend on it."""
 
@@ -117,6 +117,14 @@ class Candidate(Protocol):
         """Why the device cannot be used, or None. Finding out never harms this process."""
 
     def open(self) -> Engine: ...
+
+
+@runtime_checkable
+class HasFastPaths(Protocol):
+    """A candidate that may have instructions of its own, such as matrix units."""
+
+    def fast_paths(self) -> dict[str, str | None]:
+        """By name, why each is off, or None if it is on. This tries those that are untried."""
 
 
 @dataclass(frozen=True)

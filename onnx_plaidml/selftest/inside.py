@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 from onnx_plaidml import backend, dtypes
 from onnx_plaidml.engines import choice, isolated
 from onnx_plaidml.engines.mismatch import mismatch
-from onnx_plaidml.engines.protocol import Candidate, Engine
+from onnx_plaidml.engines.protocol import Candidate, Engine, HasFastPaths
 from onnx_plaidml.errors import DeviceNotFoundError, FallbackWarning
 from onnx_plaidml.selftest.sample import Sample
 from onnx_plaidml.selftest.samples import SAMPLES
@@ -27,11 +27,15 @@ def finder(words: str | None, engine: str | None) -> isolated.Check:
     def facts(_: str) -> dict[str, str]:
         candidate = _meant(words or os.environ.get("ONNX_PLAIDML_DEVICE", "").strip(), engine)
         device, problem = candidate.device, candidate.problem()
+        paths = (
+            candidate.fast_paths() if isinstance(candidate, HasFastPaths) and not problem else {}
+        )
         return {
             "device": device.id,
             "engine": device.engine,
             "hardware": f"{device.kind}, {device.description}",
             **(candidate.facts() if isinstance(candidate, _Probed) else {}),
+            **{name: f"off: {fault}" if fault else "on" for name, fault in paths.items()},
             "status": f"skipped: {problem}" if problem else "usable",
         }
 

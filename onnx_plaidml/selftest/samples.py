@@ -101,6 +101,13 @@ _PRODUCTS = {
             codes = QuantizeLinear(x, scale, zero)  product = MatMulInteger(codes, w, zero)
             filtered = ConvInteger<pads = [1, 1, 1, 1]>(image, wc, zero) }"""
     ),
+    "int8": Sample(
+        """(int8[70, 200] a, int8[200, 72] w) => (y) { y = MatMulInteger(a, w) }""",
+        values={"a": [-128, 127], "w": [-128, 127]},
+    ),
+    "deep": Sample(
+        """(float[150, 328] a, float[328, 136] w) => (y) { p = MatMul(a, w)  y = Relu(p) }""", _SUMS
+    ),
     "attention": Sample(
         """(float[b, n, 64] q, float[b, p, 64] past) => (y) <float scale = {0.125}> {
             k = Concat<axis = 1>(past, q)  t = Transpose<perm = [0, 2, 1]>(k)  s = MatMul(q, t)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from onnx_plaidml.compiler.fast_paths import FastPath
 from onnx_plaidml.compiler.ir.values import Buffer, Conditions, Value, Variable
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.tile import Index, Size, product
@@ -96,8 +98,52 @@ class Prefetch:
     address: Size
 
 
+class Operation(enum.Enum):
+    SHUFFLE = enum.auto()
+    """A word and a mask give the word of the lane whose number differs by the mask's bits."""
+    MULTIPLY = enum.auto()
+    """Two factors and sums give new sums."""
+    LOAD = enum.auto()
+    """The address of one line in each lane gives a word of each of four matrices."""
+    COPY = enum.auto()
+    """Start to fill 16 bytes of local memory from a second address, or if a flag is 0, zeros."""
+    COMMIT = enum.auto()
+    """End a group of copies."""
+    AWAIT = enum.auto()
+    """Wait for all the work item's groups of copies, but for the given number of latest ones."""
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: Size
+    is_written: bool = False
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """One of a fast path. Unless it is a copy, the whole work-group must reach it together.
+
+    It is no value, because those are computed where they are first used, perhaps in a branch.
+    """
+
+    path: FastPath
+    operation: Operation
+    operands: tuple[Value | Address, ...]
+    result: Variable | None
+
+
 Statement: TypeAlias = (
-    Loop | Branch | Break | Let | Assign | Store | Private | Pointer | Barrier | Prefetch
+    Loop
+    | Branch
+    | Break
+    | Let
+    | Assign
+    | Store
+    | Private
+    | Pointer
+    | Barrier
+    | Prefetch
+    | Instruction
 )
 
 
@@ -239,6 +285,15 @@ class KernelBuilder:
 
     def store(self, buffer: Buffer, address: Size, value: Value, lanes: int | None = None) -> None:
         self._add(Store(buffer, recombined(address), value, lanes or value.lanes))
+
+    def instruction(
+        self,
+        path: FastPath,
+        operation: Operation,
+        *operands: Value | Address,
+        result: Variable | None = None,
+    ) -> None:
+        self._add(Instruction(path, operation, operands, result))
 
     def prefetch(self, buffer: Buffer, address: Size) -> None:
         self._add(Prefetch(buffer, address))

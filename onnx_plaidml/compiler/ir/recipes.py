@@ -73,6 +73,23 @@ class Padded:
 
 
 @dataclass(frozen=True)
+class InLines:
+    """The source with all axes after the first `rank` as one, filled with zeros to `width`."""
+
+    source: Recipe
+    rank: int
+    width: int
+    dtype: DType
+
+    def __call__(self) -> Array:
+        cells = self.source()
+        outer, inner = cells.shape[: self.rank], math.prod(cells.shape[self.rank :])
+        lines = np.zeros((*outer, self.width), self.dtype)
+        lines[..., :inner] = cells.reshape(*outer, inner)
+        return lines
+
+
+@dataclass(frozen=True)
 class InPanels:
     """[batch, depth, column] as [batch, panel, depth, column in the panel], filled with zeros."""
 
@@ -121,4 +138,6 @@ class Packed:
         return sum(fields, np.zeros_like(cells[:, 0]))
 
 
-Recipe: TypeAlias = Given | Zeros | Converted | Strided | Padded | InPanels | Transformed | Packed
+Recipe: TypeAlias = (
+    Given | Zeros | Converted | Strided | Padded | InLines | InPanels | Transformed | Packed
+)

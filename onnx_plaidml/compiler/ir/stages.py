@@ -24,8 +24,8 @@ class Reduction:
     aggregate: Aggregate
     axes: tuple[Index, ...]
     factors: tuple[Value, ...]
-    largest_factor: float = math.inf
-    """What is known about the factors' absolute values."""
+    factor_bits: float = math.inf
+    """The factors are known to fit a signed integer of so many bits."""
     is_sensitive: bool = False
     """Whether a result that a direct sum gives exactly must stay exact."""
     dot: v.Dot | None = None

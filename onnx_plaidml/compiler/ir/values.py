@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from onnx_plaidml.compiler.ir.recipes import Recipe
-from onnx_plaidml.dtypes import BOOL, INT64, DType
+from onnx_plaidml.dtypes import BOOL, INT64, UINT32, DType
 from onnx_plaidml.locks import new_lock
 from onnx_plaidml.tile import Function, Index, Size, integers
 from onnx_plaidml.tile.algebra import proves_nonnegative, recombined
@@ -131,6 +131,17 @@ class Load(Value):
 
     def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
         return load(self.buffer, sizes[0], self.lanes)
+
+
+class Words(Value):
+    """The bits of a buffer's cells from an aligned address on, as `lanes` words of 32 bits."""
+
+    def __init__(self, buffer: Buffer, address: Size, lanes: int) -> None:
+        super().__init__(UINT32, lanes, sizes=(address,))
+        self.buffer, self.address = buffer, address
+
+    def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
+        return Words(self.buffer, sizes[0], self.lanes)
 
 
 class Call(Value):

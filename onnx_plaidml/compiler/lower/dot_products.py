@@ -23,10 +23,12 @@ from onnx_plaidml.tile.sizes import estimate
 _MAX_LOOKBACK = 8
 
 
-def largest_factor(contraction: t.Contraction) -> float:
-    """A bound on the absolute values that a product of integers multiplies."""
-    is_product = len(contraction.reads) == 2
-    return max(map(_magnitude, contraction.operands)) if is_product else np.inf
+def factor_bits(contraction: t.Contraction) -> float:
+    """The width of a signed integer that holds all that a product multiplies, if there is one."""
+    if len(contraction.reads) != 2:
+        return np.inf
+    largest = max(max(-low - 1, high) for low, high in map(_range, contraction.operands))
+    return np.inf if largest == np.inf else int(largest).bit_length() + 1
 
 
 def use_dot_products(steps: Sequence[Step], dot: Dot) -> list[Step]:
@@ -34,18 +36,23 @@ def use_dot_products(steps: Sequence[Step], dot: Dot) -> list[Step]:
     return list(_Packer(dot).steps(steps))
 
 
-def _magnitude(tensor: t.Tensor, lookback: int = _MAX_LOOKBACK) -> float:
+def _range(tensor: t.Tensor, lookback: int = _MAX_LOOKBACK) -> tuple[float, float]:
+    """It includes 0, which a read outside gives."""
+    unknown = -np.inf, np.inf
     if not dtypes.is_integer(tensor.dtype):
-        return np.inf
+        return unknown
     if isinstance(tensor, t.Constant):
-        return max(-int(tensor.array.min()), int(tensor.array.max()))
+        return int(tensor.array.min(initial=0)), int(tensor.array.max(initial=0))
     if tensor.dtype.itemsize == 1:
-        return 255
+        return (-128, 127) if tensor.dtype == dtypes.INT8 else (0, 255)
     function = tensor.function if isinstance(tensor, t.Elementwise) else None
     adds = function in (Function.CAST, Function.ADD, Function.SUB) and tensor.dtype == INT32
-    if lookback and (adds or isinstance(tensor, t.View | t.Reshape)):
-        return sum(_magnitude(operand, lookback - 1) for operand in tensor.operands)
-    return np.inf
+    if not (lookback and (adds or isinstance(tensor, t.View | t.Reshape))):
+        return unknown
+    ranges = [_range(operand, lookback - 1) for operand in tensor.operands]
+    if function is Function.SUB:
+        ranges[1] = -ranges[1][1], -ranges[1][0]
+    return sum(low for low, _ in ranges), sum(high for _, high in ranges)
 
 
 class _Packer:
@@ -64,7 +71,7 @@ class _Packer:
 
     def _fits(self, reduction: Reduction) -> bool:
         dot = self._dot
-        is_narrow = reduction.largest_factor <= dtypes.highest(dot.operand)
+        is_narrow = reduction.factor_bits <= 8 * dot.operand.itemsize
         return is_narrow and reduction.dtype == dot.accumulator
 
     def _stages(self, stage: Stage, reduction: Reduction) -> Iterator[Stage]:

@@ -12,7 +12,7 @@ from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
 from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.lower.dot_products import largest_factor
+from onnx_plaidml.compiler.lower.dot_products import factor_bits
 from onnx_plaidml.compiler.lower.exactness import sensitive_tensors
 from onnx_plaidml.compiler.lower.fusion import fuse
 from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
@@ -168,8 +168,8 @@ class _Stager:
         identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
         factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
         reduced = tuple(index for index in terms if index.extent != 1)
-        largest, is_sensitive = largest_factor(contraction), contraction in self._sensitive
-        reduction = Reduction(contraction.aggregate, reduced, factors, largest, is_sensitive)
+        bits, is_sensitive = factor_bits(contraction), contraction in self._sensitive
+        reduction = Reduction(contraction.aggregate, reduced, factors, bits, is_sensitive)
         inner = dict(self._origins)
         self._origins = {}
         self._results[contraction] = reduction.result

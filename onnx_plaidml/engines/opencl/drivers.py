@@ -19,6 +19,9 @@ from onnx_plaidml.errors import DeviceError
 if TYPE_CHECKING:
     import pyopencl as cl
 
+    from onnx_plaidml.engines.opencl.engine import OpenCLEngine
+    from onnx_plaidml.engines.opencl.verdicts import Verdicts
+
 _CPU_ADVICE = "On a CPU, the `native` engine needs no driver"
 
 _TELLING_EXTENSIONS = re.compile(r"fp16$|fp64$|int64$|subgroups$|matrix")
@@ -53,6 +56,11 @@ class OpenCLCandidate:
             "extensions": " ".join(filter(_TELLING_EXTENSIONS.search, handle.extensions.split())),
         }
 
+    def fast_paths(self) -> dict[str, str | None]:
+        from onnx_plaidml.engines.opencl.engine import target_for
+
+        return {} if target_for(self.handle).is_cpu else self._verdicts.report()
+
     def trust(self) -> None:
         """Skip the probe, in a process whose job is to find the driver's faults."""
         self._problem = None
@@ -70,7 +78,13 @@ class OpenCLCandidate:
         from onnx_plaidml.engines.opencl.engine import OpenCLEngine
 
         with process.environment_defaults(_variables()), process.signals_kept():
-            return OpenCLEngine(self.device, self.handle)
+            return OpenCLEngine(self.device, self.handle, self._verdicts)
+
+    @functools.cached_property
+    def _verdicts(self) -> "Verdicts":
+        from onnx_plaidml.engines.opencl.verdicts import Verdicts
+
+        return Verdicts(self.device.id, self.handle, _on_trial, _variables())
 
     @functools.cached_property
     def _problem(self) -> str | None:
@@ -106,10 +120,24 @@ def candidates() -> list[Candidate]:
 
 
 def _probed(device_id: str) -> isolated.Check:
-    """Runs in the probing process."""
+    """Runs in the probing process, like `_on_trial`."""
+    return probe.checker(_opened(device_id))
+
+
+def _on_trial(device_id: str) -> isolated.Check:
+    from onnx_plaidml.engines.opencl.makers import SPELLINGS
+
+    engine, paths = _opened(device_id), {path.name: path for path in SPELLINGS}
+    return lambda name: engine.fault_of(paths[name])
+
+
+def _opened(device_id: str) -> "OpenCLEngine":
+    """Without fast paths."""
+    from onnx_plaidml.engines.opencl.engine import OpenCLEngine
+
     for candidate in candidates():
-        if candidate.device.id == device_id:
-            return probe.checker(candidate.open())
+        if isinstance(candidate, OpenCLCandidate) and candidate.device.id == device_id:
+            return OpenCLEngine(candidate.device, candidate.handle)
     raise DeviceError("a new process does not find it")
 
 

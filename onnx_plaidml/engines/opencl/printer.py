@@ -2,13 +2,16 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from onnx_plaidml.compiler.fast_paths import FastPath
 from onnx_plaidml.compiler.ir import kernel as k
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.printing import KernelWalker, Printed, Scope, comparisons
 from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.engines.opencl.instructions import Instructions
+from onnx_plaidml.engines.opencl.makers import Spellings
 from onnx_plaidml.engines.opencl.spelling import (
     Dialect,
     Speller,
@@ -24,13 +27,20 @@ _DOUBLE = re.compile(r"\bdouble")
 
 
 class OpenCLPrinter:
-    def __init__(self, speller: Speller, is_padded: bool) -> None:
-        """`is_padded` says that more work items may be launched than a kernel has."""
+    def __init__(
+        self, speller: Speller, is_padded: bool, native: Mapping[FastPath, Spellings] | None = None
+    ) -> None:
+        """`is_padded` says that more work items may be launched than a kernel has.
+
+        A fast path without a `native` spelling gets its portable twin.
+        """
+        self._instructions = Instructions(speller.definitions, native or {})
         self._speller, self._is_padded = speller, is_padded
         self._uses_double = False
 
     def print(self, kernel: k.Kernel, has_long_indexes: bool) -> Printed:
-        walker = _Walker(kernel, self._speller, "long" if has_long_indexes else "int")
+        index_type = "long" if has_long_indexes else "int"
+        walker = _Walker(kernel, self._speller, self._instructions, index_type)
         printed = walker.print(self._is_padded)
         self._uses_double |= bool(_DOUBLE.search(printed.text))
         return printed
@@ -44,20 +54,28 @@ class OpenCLPrinter:
         return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" + text if needs_double else text
 
 
-def printer_for(target: Target, rounds_correctly: bool = True) -> OpenCLPrinter:
+def printer_for(
+    target: Target,
+    rounds_correctly: bool = True,
+    native: Mapping[FastPath, Spellings] | None = None,
+) -> OpenCLPrinter:
     dialect = Dialect.OPERATORS if target.is_cpu else Dialect.BUILT_INS
-    return OpenCLPrinter(Speller(dialect, rounds_correctly), is_padded=target.group_size > 1)
+    return OpenCLPrinter(Speller(dialect, rounds_correctly), target.group_size > 1, native)
 
 
 class _Walker(KernelWalker):
     """Names each subexpression once. Index arithmetic moves to the outermost possible scope."""
 
-    def __init__(self, kernel: k.Kernel, speller: Speller, index_type: str) -> None:
+    def __init__(
+        self, kernel: k.Kernel, speller: Speller, instructions: Instructions, index_type: str
+    ) -> None:
         super().__init__(kernel)
         self._speller, self._int = speller, index_type
         self._spaces: dict[Buffer, str] = {}
         self._aliases: set[Buffer] = set()
         self._shares_global = False
+        self._instructions, self._scratch_words = instructions, 0
+        self._attributes: dict[str, None] = {}
 
     def print(self, is_padded: bool) -> Printed:
         kernel = self._kernel
@@ -75,10 +93,15 @@ class _Walker(KernelWalker):
         self._body(item)
         parameters = [self._parameter(buffer, name) for buffer, name in self._buffers.items()]
         parameters += [f"const {self._int} {name}" for name in self._sizes.values()]
+        if size := kernel.group_size:
+            self._attributes[f"reqd_work_group_size({size}, 1, 1)"] = None
+            if self._scratch_words:
+                self._scopes[0].lines.insert(
+                    0, f"local uint scratch[{self._scratch_words * size}];"
+                )
         body = "".join(f"  {line}\n" for line in self._scopes[0].lines)
-        size = kernel.group_size
-        required = f"\n__attribute__((reqd_work_group_size({size}, 1, 1)))" if size else ""
-        text = "(\n    " + ",\n    ".join(parameters) + f"){required}\n{{\n{body}}}\n"
+        attributes = "".join(f"\n__attribute__(({each}))" for each in self._attributes)
+        text = "(\n    " + ",\n    ".join(parameters) + f"){attributes}\n{{\n{body}}}\n"
         return self._printed(text)
 
     def _parameter(self, buffer: Buffer, name: str) -> str:
@@ -133,10 +156,28 @@ class _Walker(KernelWalker):
                 self._pointer(s)
             case k.Prefetch():
                 self._line(self._speller.prefetch(*self._place(s.buffer, s.address)[1:]))
+            case k.Instruction():
+                self._instruction(s)
             case k.Barrier():
                 self._shares_global |= s.covers_global
                 also = " | CLK_GLOBAL_MEM_FENCE" if s.covers_global else ""
                 self._line(f"barrier(CLK_LOCAL_MEM_FENCE{also});")
+
+    def _instruction(self, s: k.Instruction) -> None:
+        name, spelling = self._instructions.define(s.path, s.operation)
+        operands = [
+            "{1} + ({2})".format(*self._place(x.buffer, x.offset))
+            if isinstance(x, k.Address)
+            else self._value(x)
+            for x in s.operands
+        ]
+        if spelling.scratch_words:
+            self._scratch_words = max(self._scratch_words, spelling.scratch_words)
+            operands.append("scratch")
+        if spelling.attribute:
+            self._attributes[spelling.attribute] = None
+        result = f"{self._value(s.result)} = " if s.result else ""
+        self._line(f"{result}{name}({', '.join(operands)});")
 
     def _declare(self, buffer: Buffer, space: str, hint: str) -> None:
         name = self._scopes[-1].names[buffer] = self._name(hint)
@@ -199,6 +240,9 @@ class _Walker(KernelWalker):
                 place = self._place(value.buffer, value.address)
                 aligned = self._is_aligned(value.buffer, value.address, value.lanes)
                 return self._speller.load(value.dtype, value.lanes, *place, aligned)
+            case v.Words():
+                space, array, address = self._place(value.buffer, value.address)
+                return f"*(const {space}uint{value.lanes}*)({array} + ({address}))"
             case v.Call():
                 return self._speller.call(
                     value, [self._spread(p, value.lanes) for p in value.parts]

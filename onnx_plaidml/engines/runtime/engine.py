@@ -35,12 +35,17 @@ class GeneratingEngine(abc.ABC):
     @abc.abstractmethod
     def printer(self, target: Target) -> Printer: ...
 
+    def target_of(self, program: Program) -> Target:
+        """With whatever the device has to offer for this program."""
+        return self.target
+
     def configured(self, settings: Settings) -> Self:
         """An engine that shares this one's memory and programs."""
         options = Options(
             winograd=settings.winograd,
             stores_half=settings.precision == "float16" and not self.target.rewrites.wide_floats,
             half_arithmetic=settings.precision != "float32",
+            tf32=settings.precision == "tf32" and not self.target.is_cpu,
         )
         engine = copy.copy(self)
         engine.target = dataclasses.replace(self.target, options=options)
@@ -57,12 +62,14 @@ class GeneratingEngine(abc.ABC):
                 "schedules": "cpu" if target.is_cpu else "gpu",
                 "winograd": target.options.winograd,
                 "half_arithmetic": target.computes_in_half,
+                **({"tf32": True} if target.options.tf32 else {}),
             }
         )
 
     def tune(self, program: Program, seconds: float, progress: Progress | None) -> list[Tuned]:
-        problems = compiler.problems_of(program, self.target)
-        tuner = search.Tuner(self.driver, self.target, self.printer, self.store)
+        target = self.target_of(program)
+        problems = compiler.problems_of(program, target)
+        tuner = search.Tuner(self.driver, target, self.printer, self.store)
         return search.tune(problems, tuner, seconds, progress)
 
     def supports(self, dtype: DType) -> bool:
@@ -73,7 +80,7 @@ class GeneratingEngine(abc.ABC):
 
     def generate(self, program: Program) -> Module:
         tuned = {key: record.choices for key, record in self.store.read().items() if record.choices}
-        target = dataclasses.replace(self.target, tuned=tuned)
+        target = dataclasses.replace(self.target_of(program), tuned=tuned)
         return compiler.generate(program, target, self.printer(target))
 
     def load(self, module: Module, progress: Progress | None = None) -> ModuleExecutable:

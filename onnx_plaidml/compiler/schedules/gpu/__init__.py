@@ -5,6 +5,8 @@ from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.schedules.common import cells, convolutions, spreading
 from onnx_plaidml.compiler.schedules.common.products import recognise
 from onnx_plaidml.compiler.schedules.gpu import (
+    matrix_blocking,
+    matrix_product,
     patches,
     staged_product,
     teams,
@@ -27,6 +29,8 @@ def schedule(stage: Stage, target: Target) -> list[Kernel | Stage]:
     if problem and problem.rows:
         if convolution := convolutions.choose(problem, target):
             return transforms.schedule(convolution)
+        if choice := matrix_blocking.choose(problem, target):
+            return matrix_product.schedule(problem, choice)
         if blocking := choose_blocking(problem, target):
             return staged_product.schedule(problem, blocking, target)
     stage = spreading.merge_axes(stage)

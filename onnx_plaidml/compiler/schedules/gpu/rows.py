@@ -43,7 +43,7 @@ def schedule(group: RowGroup, needed_later: Collection[Buffer], target: Target) 
     members = min(most, power_above(_length(group) / _CELLS_PER_MEMBER))
     teams = min(max(1, min(most, target.group_size) // members), power_above(count_of([group.row])))
     first = k.parallel("rows", ceil_divide(rows, teams)) * teams
-    team = Team(k, Teams(members, teams, members_adjoin=True))
+    team = Team(k, Teams(members, teams, members_adjoin=True), target)
     # A team past the end repeats the last row, because it must reach the barriers.
     row = k.let("row", least(first + team.number, rows - 1), rows)
     is_real = below(first + team.number, rows)

@@ -12,9 +12,10 @@ from onnx_plaidml.compiler.schedules.common.products import Product, constant_ce
 from onnx_plaidml.compiler.schedules.common.vectors import vectorise
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, below
-from onnx_plaidml.dtypes import DType
 from onnx_plaidml.tile import Index, Size, ceil_divide, least
 from onnx_plaidml.tile.sizes import estimate, ravel
+
+_LONGEST_RUN = 16
 
 
 class Slab:
@@ -32,10 +33,10 @@ class Slab:
         shape: tuple[int, int],
         first: Size,
         threads: tuple[Size, int],
-        dtype: DType,
+        memory: tuple[Buffer, int],
     ) -> None:
         """`axes` and `shape` are for the terms, then the rows or columns, from `first` on."""
-        self._k, (self._depth, width), self._dtype = k, shape, dtype
+        self._k, (self._depth, width), (self._cells, self._start) = k, shape, memory
         strides = [access.stride_along([factor], group) for group in axes]
         self._along_terms = strides[0] < strides[1]
         self._term, terms = access.flattened("term", axes[0])
@@ -45,7 +46,6 @@ class Slab:
         self._lanes = lanes = access.lanes_along([self._factor], fast, length)
         # The padding spreads a transposing store over the banks of local memory.
         self._pitch = width + LANES * (self._along_terms and width >= LANES)
-        self._cells = k.shared(dtype, self._depth * self._pitch)
 
         thread, count = threads
         vectors = self._depth * width // lanes
@@ -53,8 +53,13 @@ class Slab:
         self._pieces = []
         for offset in range(0, vectors, count):
             number, per_line = thread + offset, length // lanes
-            outer, inner = number // per_line, number % per_line
-            term, side = (inner * lanes, outer) if self._along_terms else (outer, inner * lanes)
+            if self._along_terms:
+                # Longer runs of terms would meet in the same banks.
+                run = min(per_line, _LONGEST_RUN // lanes)
+                term = (number // (run * width) * run + number % run) * lanes
+                side = number // run % width
+            else:
+                term, side = number // per_line, number % per_line * lanes
             unit = 1 if self._along_terms else lanes
             limit = self._side.extent // unit
             source = k.let("source", least((first + side) // unit, limit - 1), limit) * unit
@@ -70,20 +75,23 @@ class Slab:
         for register, value in zip(self._registers, values, strict=True):
             self._k.assign(register, value)
 
-    def publish(self) -> None:
-        """Move what was fetched into local memory."""
+    def publish(self, offset: Size) -> None:
+        """Move what was fetched into local memory, so far from its start."""
         with self._k.when(self._is_needed):
             for register, (term, side, _) in zip(self._registers, self._pieces, strict=True):
-                value = v.cast(register, v.HALF) if self._dtype == v.HALF else register
+                value = v.cast(register, v.HALF) if self._cells.dtype == v.HALF else register
                 if not self._along_terms or self._lanes == 1:
-                    self._k.store(self._cells, term * self._pitch + side, value)
+                    self._k.store(self._cells, self._address(offset, term, side), value)
                     continue
                 for lane in range(self._lanes):
-                    address = (term + lane) * self._pitch + side
+                    address = self._address(offset, term + lane, side)
                     self._k.store(self._cells, address, v.Lanes(value, (lane,)))
 
-    def at(self, term: Size, side: Size, lanes: int) -> Value:
-        return v.load(self._cells, term * self._pitch + side, lanes)
+    def at(self, offset: Size, term: Size, side: Size, lanes: int) -> Value:
+        return v.load(self._cells, self._address(offset, term, side), lanes)
+
+    def _address(self, offset: Size, term: Size, side: Size) -> Size:
+        return self._start + offset + term * self._pitch + side
 
     def _read(self, term: Size, side: Size) -> Value:
         if self._along_terms:

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
+from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder, Operation
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.compiler.schedules.common.spreading import finish_run
@@ -18,6 +18,7 @@ from onnx_plaidml.compiler.schedules.gpu.access import below, count_of, power_ab
 from onnx_plaidml.compiler.schedules.gpu.splitting import most_splits, split
 from onnx_plaidml.compiler.schedules.gpu.terms import reduce_alone
 from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.dtypes import UINT32
 from onnx_plaidml.tile import Index, Size, ceil_divide, least
 
 _FEWEST_TERMS = 32
@@ -43,8 +44,8 @@ class Teams:
 class Team:
     """The work items that one work item shares its terms with."""
 
-    def __init__(self, k: KernelBuilder, shape: Teams) -> None:
-        self._k, self._shape = k, shape
+    def __init__(self, k: KernelBuilder, shape: Teams, target: Target) -> None:
+        self._k, self._shape, self._shuffle = k, shape, target.shuffle
         self._thread = thread = k.work_group(shape.members * shape.teams)
         self._spacing = 1 if shape.members_adjoin else shape.teams
         self.member = thread // self._spacing % shape.members
@@ -79,7 +80,8 @@ class Team:
 
     def _combine(self, reduction: Reduction, own: Value) -> Value:
         k, members, lanes = self._k, self._shape.members, self._shape.lanes
-        if members == 1:
+        near, own = self._shuffled(reduction, own)
+        if members == near:
             return k.variable("result", own, lanes)
         cells = k.shared(reduction.dtype, members * self._shape.teams * lanes)
         mine, leader = self._thread, self._thread - self.member * self._spacing
@@ -90,13 +92,32 @@ class Team:
 
         k.store(cells, mine * lanes, own, lanes)
         k.barrier()
-        if members > _RADIX:
-            left = power_above(math.sqrt(members) / 2)
+        if members // near > _RADIX:
+            left = power_above(math.sqrt(members // near) / 2) * near
             with k.when(below(self.member, left)):
                 k.store(cells, mine * lanes, combined(mine, range(0, members, left)))
             k.barrier()
             members = left
-        return k.variable("result", combined(leader, range(members)))
+        return k.variable("result", combined(leader, range(0, members, near)))
+
+    def _shuffled(self, reduction: Reduction, own: Value) -> tuple[int, Value]:
+        """How many members share a sub-group, and their aggregate, which each of them gets."""
+        k, shape, shuffle = self._k, self._shape, self._shuffle
+        has_words = reduction.dtype.itemsize == UINT32.itemsize
+        if not (shuffle and has_words and shuffle.lanes <= shape.members * shape.teams):
+            return 1, own
+        near = max(1, min(shape.members, shuffle.lanes // self._spacing))
+        total = k.variable("near", v.cast(own, reduction.dtype), shape.lanes)
+        for bit in range(near.bit_length() - 1):
+            mask, others = v.literal(self._spacing << bit, UINT32), []
+            for lane in range(shape.lanes):
+                cell = v.Lanes(total, (lane,)) if shape.lanes > 1 else total
+                word = k.variable("word", v.bitcast(cell, UINT32))
+                k.instruction(shuffle, Operation.SHUFFLE, word, mask, result=word)
+                others.append(v.bitcast(word, reduction.dtype))
+            other = v.Vector(tuple(others)) if shape.lanes > 1 else others[0]
+            k.assign(total, v.call(reduction.aggregate.function, total, other))
+        return near, total
 
 
 def choose_teams(stage: Stage, target: Target) -> Teams | None:
@@ -147,7 +168,7 @@ def schedule(stage: Stage, shape: Teams, target: Target) -> list[Kernel | Stage]
     assert stage.reduction
     count = cell.extent // shape.lanes
     first = k.parallel("group", ceil_divide(count, shape.teams)) * shape.teams
-    team = Team(k, shape)
+    team = Team(k, shape, target)
     # A team past the end repeats the last cell, because it must reach the barriers.
     at = k.let("cell", least(first + team.number, count - 1), count) * shape.lanes
     result = team.reduce(stage.reduction, cell, at, target, share)

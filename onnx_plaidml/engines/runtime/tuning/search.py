@@ -93,7 +93,8 @@ class _Search:
     def steps(self, weight_bytes: int) -> Iterator[None]:
         """Try one candidate after another. The store is up to date after each."""
         try:
-            bench = Bench(self._problem, self._inputs, self._tuner.driver, weight_bytes)
+            driver, is_tf32 = self._tuner.driver, self._tuner.target.options.tf32
+            bench = Bench(self._problem, self._inputs, driver, weight_bytes, is_tf32)
             yield from self._climb(bench)
         except DeviceError:  # there is no yardstick; a later search may have more luck
             self._record.is_finished = True

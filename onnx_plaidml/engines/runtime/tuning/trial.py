@@ -30,7 +30,12 @@ class Bench:
     """The device memory that all the candidates for a problem read and write."""
 
     def __init__(
-        self, problem: Problem, inputs: Sequence[Buffer], driver: Driver, all_weight_bytes: int
+        self,
+        problem: Problem,
+        inputs: Sequence[Buffer],
+        driver: Driver,
+        all_weight_bytes: int,
+        is_tf32: bool,
     ) -> None:
         """`all_weight_bytes` is for the whole model."""
         self.driver = driver
@@ -40,7 +45,7 @@ class Bench:
         self._initial = [_random(buffer, generator) for buffer in problem.outputs]
         buffers = [b for stage in problem.stages for b in (stage.buffer, *stage.buffers_read)]
         sizes = [b.dtype.itemsize for b in buffers if dtypes.is_float(b.dtype)]
-        self._tolerance = _TOLERANCES[min(sizes, default=4)]
+        self._tolerance = _TOLERANCES[2 if is_tf32 and 4 in sizes else min(sizes, default=4)]
         with driver.working("prepare the tuning"):
             self.inputs = [driver.upload(as_bytes(_random(b, generator))) for b in inputs]
             self.outputs = [driver.allocate(array.nbytes) for array in self._initial]
