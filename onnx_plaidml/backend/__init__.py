@@ -66,7 +66,8 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         progress: whether compilations show a bar on standard error, if that is a terminal.
         winograd: whether 3x3 convolutions may use a faster form that rounds a little more.
         precision: 'float16' lets a GPU store and multiply a float32 model's operands in 16 bits;
-            'float32' keeps it from multiplying a float16 model's so.
+            'tf32' lets it round them to TF32 for its matrix units;
+            'float32' keeps it from multiplying a float16 model's in 16 bits.
         tune: seconds to spend timing candidate kernels when the model is compiled; True for 60.
             The winners are stored, and used from then on even without this option.
         limits: how much the model may ask for; None takes ONNX_PLAIDML_LIMITS or the defaults.

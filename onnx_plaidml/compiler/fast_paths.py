@@ -4,6 +4,7 @@ A sub-group is `lanes` consecutive work items, which carry out such an instructi
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,11 +32,11 @@ class Layout:
     lane: tuple[Digit, ...]
     register: tuple[Digit, ...]
 
-    @property
+    @functools.cached_property
     def registers(self) -> int:
         return math.prod(digit.base for digit in self.register)
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, int]:
         last = self.cell(math.prod(digit.base for digit in self.lane) - 1, self.registers - 1)
         return int(last[0]) + 1, int(last[1]) + 1

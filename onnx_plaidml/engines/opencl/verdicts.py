@@ -1,4 +1,4 @@
-"""Which fast paths a device has earned. Each is tried once for a driver, when it is first of use."""
+"""Which fast paths a device has earned. Each is tried once for a driver, when first of use."""
 
 import contextlib
 import logging

@@ -83,15 +83,19 @@ def check_problem(problem, seeds):
     return used
 
 
-def random_choices(rng, steps):
-    """Meanwhile, each problem is scheduled after a random walk through the tuner's choices."""
+def random_choices(rng, steps, keep=None):
+    """Meanwhile, each problem is scheduled after a random walk through the tuner's choices.
+
+    A decision with the field `keep` stays as it is.
+    """
     kernels_for = schedules.kernels_for
 
     def wander(problem, target):
         chooser = Chooser({})
         for _ in range(steps):
             kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser))
-            if not (others := list(chooser.alternatives())):
+            others = [c for c in chooser.alternatives() if all(keep not in f for f in c.values())]
+            if not others:
                 break
             chooser = Chooser(others[rng.integers(len(others))])
         return kernels

@@ -21,6 +21,12 @@ def random_target(rng):
     )
 
 
+def with_fast_paths(target, *paths):
+    """A device that lacks them runs their twins, which need local memory of their own."""
+    most = max(64, target.max_group_size)
+    return dataclasses.replace(target, fast_paths=paths, max_group_size=most, local_bytes=16384)
+
+
 def matrix_product(rng):
     batch = pick(rng, (), (), (2,))
     m, n, k = (pick(rng, 2, 3, 8, 17, 36, 64, 70) for _ in range(3))

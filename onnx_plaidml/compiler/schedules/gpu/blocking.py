@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, power_above
-from onnx_plaidml.compiler.schedules.gpu.tiles import Extents
+from onnx_plaidml.compiler.schedules.gpu.tiles import LEAST_GAIN_OF_A_SPLIT, Extents
 from onnx_plaidml.compiler.target import Target
 
 _MOST_STAGED_PER_THREAD = 32
@@ -138,7 +138,9 @@ def _cycles(b: Blocking, extents: Extents, target: Target) -> float:
     if b.splits == 1:
         return cycles
     partials = b.splits * extents.batch * extents.rows * extents.columns / target.cores
-    return cycles + partials * _CYCLES_PER_GLOBAL_CELL + _CYCLES_PER_LAUNCH
+    return (
+        cycles + partials * _CYCLES_PER_GLOBAL_CELL + _CYCLES_PER_LAUNCH
+    ) * LEAST_GAIN_OF_A_SPLIT
 
 
 def _sides(extent: int) -> list[int]:

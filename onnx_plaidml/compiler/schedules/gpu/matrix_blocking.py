@@ -11,7 +11,7 @@ from onnx_plaidml.compiler.fast_paths import MatrixUnit
 from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.gpu.access import count_of, power_above
 from onnx_plaidml.compiler.schedules.gpu.fragments import CHUNK, Factor, factors_of
-from onnx_plaidml.compiler.schedules.gpu.tiles import Extents
+from onnx_plaidml.compiler.schedules.gpu.tiles import LEAST_GAIN_OF_A_SPLIT, Extents
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import FLOAT16, FLOAT32, INT8
 
@@ -29,7 +29,7 @@ _LOCAL_WORDS_PER_CYCLE = 32
 _GLOBAL_WORDS_PER_CYCLE = 10
 _CYCLES_TO_REACH_MEMORY = 500
 _CYCLES_PER_BARRIER = 40
-_CYCLES_PER_LAUNCH = 8000
+_CYCLES_PER_LAUNCH = 6000
 _LOCAL_BYTES_OF_A_CORE = 96 * 1024
 _REGISTERS_OF_A_CORE = 48 * 1024
 
@@ -211,4 +211,5 @@ def _cycles(b: MatrixBlocking, work: Work, target: Target) -> float:
     if b.splits == 1:
         return groups * cycles
     partials = b.splits * extents.batch * extents.rows * extents.columns / target.cores
-    return groups * cycles + partials / _GLOBAL_WORDS_PER_CYCLE + _CYCLES_PER_LAUNCH
+    joining = partials / _GLOBAL_WORDS_PER_CYCLE + _CYCLES_PER_LAUNCH
+    return (groups * cycles + joining) * LEAST_GAIN_OF_A_SPLIT

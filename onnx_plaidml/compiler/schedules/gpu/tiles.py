@@ -22,6 +22,8 @@ from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import DType, is_float
 from onnx_plaidml.tile import Size, ceil_divide
 
+LEAST_GAIN_OF_A_SPLIT = 2
+"""A second launch also costs the host, and a pause on the device, which no rough model knows."""
 _MOST_SPLITS = 64
 _FEWEST_TERMS_PER_SPLIT = 128
 
