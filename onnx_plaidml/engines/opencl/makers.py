@@ -46,11 +46,7 @@ _NVIDIA_SHUFFLE = """
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(word), "r"(mask));
   return other;
 """
-_AMD_MULTIPLY = """
-  typedef _Float16 halves __attribute__((ext_vector_type(16)));
-  return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(
-      __builtin_astype(a, halves), __builtin_astype(b, halves), c);
-"""
+_AMD_MULTIPLY = "return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), c);"
 # The address wraps around at the end of a wave, be that of 32 lanes or of 64.
 _AMD_SHUFFLE = "return __builtin_amdgcn_ds_bpermute(((uint)get_local_id(0) ^ mask) * 4, word);"
 # A driver may give each kernel sub-groups of another size.
@@ -66,7 +62,7 @@ SPELLINGS: dict[FastPath, Spellings] = {
     paths.NVIDIA_TF32: _nvidia_unit("m16n8k8", "tf32"),
     paths.NVIDIA_FLOAT32: _nvidia_unit("m16n8k8", "tf32"),
     paths.NVIDIA_SHUFFLE: {Operation.SHUFFLE: Spelling(_NVIDIA_SHUFFLE)},
-    paths.AMD_FLOAT16: {Operation.MULTIPLY: Spelling(_AMD_MULTIPLY)},
+    paths.AMD_FLOAT16: {Operation.MULTIPLY: Spelling(_AMD_MULTIPLY, extension="cl_khr_fp16")},
     paths.AMD_SHUFFLE: {Operation.SHUFFLE: Spelling(_AMD_SHUFFLE)},
     paths.INTEL_SHUFFLE: {
         Operation.SHUFFLE: Spelling(

@@ -142,7 +142,7 @@ def schedules_for(text, unit, precision=None, **weights):
     return checks.schedules_in(modules)
 
 
-PLAIN = "g (float[64, 64] x) => (y) { y = MatMul(x, w) }"
+PLAIN = "g (float[64, 64] x) => (y) { r = Relu(x)  y = MatMul(r, w) }"
 ROUNDED = "g (float[64, 64] x) => (y) { p = MatMul(x, w)  y = Floor(p) }"
 HALF = "g (float16[64, 64] x) => (y) { y = MatMul(x, h) }"
 SQUARES = "g (float16[64, 64] x) => (y) { s = Mul(x, x)  y = MatMul(s, h) }"

@@ -21,6 +21,12 @@ from tests.support import assert_close, node_model, random
 SHUFFLE, UNIT = paths.KHRONOS_SHUFFLE, paths.AMD_FLOAT16
 
 
+@pytest.fixture(autouse=True)
+def unoptimised(monkeypatch):
+    """PoCL's optimiser takes long over the barriers of twins."""
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-opt-disable")
+
+
 def verdict(monkeypatch, path, operation, right, wrong, speedup):
     """With the twin's text, a little changed, in place of the native spelling."""
     portable = twin(path, operation)
@@ -31,6 +37,7 @@ def verdict(monkeypatch, path, operation, right, wrong, speedup):
     return checks.engine_for(gpu_target(4, 64)).fault_of(path)
 
 
+@pytest.mark.slow
 def test_a_unit_with_another_layout_is_refused(opencl, monkeypatch):
     rows_of_odd_lanes = "lane / 16 % 2 * 1"
     fault = verdict(monkeypatch, UNIT, Operation.MULTIPLY, rows_of_odd_lanes, "lane % 2", 9)
