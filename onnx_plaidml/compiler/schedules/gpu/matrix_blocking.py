@@ -27,6 +27,7 @@ _RIVALS = 8
 _SCHEDULERS = 4
 _LOCAL_WORDS_PER_CYCLE = 32
 _GLOBAL_WORDS_PER_CYCLE = 10
+_WORDS_IN_A_REQUEST = 16
 _CYCLES_TO_REACH_MEMORY = 500
 _CYCLES_PER_BARRIER = 40
 _CYCLES_PER_LAUNCH = 6000
@@ -202,10 +203,11 @@ def _cycles(b: MatrixBlocking, work: Work, target: Target) -> float:
     slab = math.hypot(
         instructions * unit.cycles * idle,
         (read + (height + width) * words) / _LOCAL_WORDS_PER_CYCLE,
-        (height + width) * words / _GLOBAL_WORDS_PER_CYCLE,
+        (height + width) * max(words, _WORDS_IN_A_REQUEST) / _GLOBAL_WORDS_PER_CYCLE,
     )
+    slab += _CYCLES_PER_BARRIER * idle
     ahead = min(b.slabs_held(work, side) for side in (0, 1)) - 1
-    waiting = (_CYCLES_TO_REACH_MEMORY / ahead + _CYCLES_PER_BARRIER) / resident
+    waiting = _CYCLES_TO_REACH_MEMORY / ahead / resident
     ending = height * width * (1 / _GLOBAL_WORDS_PER_CYCLE + (b.slices > 1) * b.slices / 16)
     cycles = slabs * math.hypot(slab, waiting) + ending + 2 * _CYCLES_TO_REACH_MEMORY / resident
     if b.splits == 1:
