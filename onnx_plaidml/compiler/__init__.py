@@ -68,6 +68,8 @@ def _counts_far(program: Program) -> bool:
                 reach.update(end for read in reads for p in read.positions for end in bounds(p))
             case t.Gather():
                 reach.update(tensor.source.shape)
+            case t.Scatter():
+                reach.update((tensor.size, tensor.updates.size))
             case t.Scan() if _counts_far(tensor.body):
                 return True
     limit = LARGEST_32_BIT_BUFFER

@@ -147,7 +147,7 @@ def comparisons(conditions: v.Conditions) -> Iterator[tuple[Size, int | None]]:
 
 def _stored_to(statements: Sequence[k.Statement]) -> Iterator[Buffer]:
     for statement in statements:
-        if isinstance(statement, k.Store):
+        if isinstance(statement, k.Store | k.Atomic):
             yield statement.buffer
         elif isinstance(statement, k.Loop):
             yield from _stored_to(statement.body)

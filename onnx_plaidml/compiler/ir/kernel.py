@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from onnx_plaidml.compiler.ir.values import Buffer, Conditions, Value, Variable
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Index, Size, product
+from onnx_plaidml.tile import Aggregate, Index, Size, product
 from onnx_plaidml.tile.algebra import recombined
 
 MAX_BUFFERS = 96
@@ -63,6 +63,16 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Atomic:
+    """Combine a 32-bit integer with a cell of device memory, by a sum, a minimum or a maximum."""
+
+    buffer: Buffer
+    address: Size
+    value: Value
+    aggregate: Aggregate
+
+
+@dataclass(frozen=True)
 class Private:
     """Declare a buffer that belongs to the work item."""
 
@@ -97,7 +107,7 @@ class Prefetch:
 
 
 Statement: TypeAlias = (
-    Loop | Branch | Break | Let | Assign | Store | Private | Pointer | Barrier | Prefetch
+    Loop | Branch | Break | Let | Assign | Store | Atomic | Private | Pointer | Barrier | Prefetch
 )
 
 
@@ -239,6 +249,9 @@ class KernelBuilder:
 
     def store(self, buffer: Buffer, address: Size, value: Value, lanes: int | None = None) -> None:
         self._add(Store(buffer, recombined(address), value, lanes or value.lanes))
+
+    def atomic(self, buffer: Buffer, address: Size, value: Value, aggregate: Aggregate) -> None:
+        self._add(Atomic(buffer, recombined(address), value, aggregate))
 
     def prefetch(self, buffer: Buffer, address: Size) -> None:
         self._add(Prefetch(buffer, address))

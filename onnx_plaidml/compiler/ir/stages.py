@@ -139,6 +139,18 @@ class OrderedStage:
 
 
 @dataclass(frozen=True)
+class Scattering(OrderedStage):
+    """A scatter, with its parts named, so that a schedule can do without the order."""
+
+    update: Value
+    aggregate: Aggregate | None
+    """What combines an update with its cell. Without one, the last update stays."""
+    slot: Size
+    """Two updates meet if they agree in this, and in the axes that are not ordered."""
+    slots: Size
+
+
+@dataclass(frozen=True)
 class Ranking:
     """For each value of the stage's other axes, the best positions `along` its value.
 

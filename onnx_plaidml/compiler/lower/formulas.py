@@ -10,7 +10,15 @@ from typing import Any
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.recipes import Given
-from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Reduction, Repeat, Stage, Step
+from onnx_plaidml.compiler.ir.stages import (
+    OrderedStage,
+    Ranking,
+    Reduction,
+    Repeat,
+    Scattering,
+    Stage,
+    Step,
+)
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dot_products import largest_factor
 from onnx_plaidml.compiler.lower.exactness import sensitive_tensors
@@ -19,7 +27,7 @@ from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
 from onnx_plaidml.compiler.lower.wide_floats import widen_floats, with_more_digits
 from onnx_plaidml.compiler.target import Rewrites
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, total
+from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, product, total
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import recombined
 from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
@@ -180,18 +188,23 @@ class _Stager:
         stage = self._stage(axes, place, position, value)
         return dataclasses.replace(stage, reduction=reduction)
 
-    def _scatter(self, scatter: t.Scatter, place: Place) -> OrderedStage:
+    def _scatter(self, scatter: t.Scatter, place: Place) -> Scattering:
         axes = _set_apart(scatter.axes)
         cell = dict(zip(scatter.axes, _cell(axes), strict=True))
         target = self._positions(scatter.positions, cell, scatter.shape)
-        value = self._at(scatter.updates, _cell(axes))
+        value = update = self._at(scatter.updates, _cell(axes))
         if scatter.aggregate is not None:
             old = v.load(place.buffer, place.address(target))
             value = v.call(scatter.aggregate.function, old, value)
         stage = self._stage(axes, place, target, value)
         # Updates cannot meet if they differ in an index that has a position to itself.
         alone = [indexes_in(position) for position in target]
-        return OrderedStage(stage, tuple(axis for axis in stage.axes if {axis} not in alone))
+        ordered = tuple(axis for axis in stage.axes if {axis} not in alone)
+        free = [{axis} for axis in stage.axes if axis not in ordered]
+        shared = [n for n, used in enumerate(alone) if used and used not in free]
+        shape = [scatter.shape[n] for n in shared]
+        slot = ravel([target[n] for n in shared], shape)
+        return Scattering(stage, ordered, update, scatter.aggregate, slot, product(shape))
 
     def _scan(self, scan: t.Scan, history: Place) -> Repeat:
         step = Index(f"step{self._depth}", scan.shape[0] - 1, is_axis=False)

@@ -7,14 +7,22 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from onnx_plaidml.compiler.choices import Chooser
 from onnx_plaidml.compiler.ir.kernel import Kernel
-from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Repeat, Stage, Step, stages_in
+from onnx_plaidml.compiler.ir.stages import (
+    OrderedStage,
+    Ranking,
+    Repeat,
+    Scattering,
+    Stage,
+    Step,
+    stages_in,
+)
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.schedules import cpu, gpu
 from onnx_plaidml.compiler.schedules.common import ordered, ranking
 from onnx_plaidml.compiler.schedules.common.problems import Problem
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup, group_rows
 from onnx_plaidml.compiler.schedules.cpu import serial, strips
-from onnx_plaidml.compiler.schedules.gpu import rows
+from onnx_plaidml.compiler.schedules.gpu import bounding, rows, running, scattering, top_k
 from onnx_plaidml.compiler.target import Target
 
 
@@ -22,12 +30,14 @@ def schedule(
     steps: Sequence[Step], outputs: Collection[Buffer], target: Target
 ) -> list[Kernel | Repeat]:
     """The kernels for all the steps, in order."""
+    steps = _prepared(steps, target)
     return _Scheduler(steps, outputs, target).schedule(steps)
 
 
 def problems_in(
     steps: Sequence[Step], outputs: Collection[Buffer], target: Target
 ) -> list[Problem]:
+    steps = _prepared(steps, target)
     return list(_Scheduler(steps, outputs, target).problems(steps))
 
 
@@ -78,6 +88,8 @@ class _Scheduler:
                 return [step]
             case Repeat():
                 return [Repeat(step.step, self.schedule(step.body))]
+            case OrderedStage() | Ranking() if not target.is_cpu:
+                return list(_unordered_kernels(step, target))
             case OrderedStage():
                 return [ordered.schedule(step, target)]
             case Ranking():
@@ -85,7 +97,25 @@ class _Scheduler:
         problem = self._problem(step)
         if target.tuned and problem.key in target.tuned:
             target = dataclasses.replace(target, chooser=Chooser(target.tuned[problem.key]))
-        return kernels_for(problem, target)
+        kernels = kernels_for(problem, target)
+        return kernels if target.is_cpu else bounding.bounded(kernels, problem, target)
+
+
+def _prepared(steps: Sequence[Step], target: Target) -> Sequence[Step]:
+    return steps if target.is_cpu else list(bounding.with_short_reductions(steps))
+
+
+def _unordered_kernels(step: OrderedStage | Ranking, target: Target) -> Iterator[Kernel | Repeat]:
+    """A GPU spreads the axes that a CPU takes in order."""
+    parts: Sequence[Kernel | Repeat | Stage]
+    if isinstance(step, Ranking):
+        parts = top_k.schedule(step, target)
+    elif isinstance(step, Scattering):
+        parts = scattering.schedule(step, target)
+    else:
+        parts = running.schedule(step, target)
+    for part in parts:
+        yield from _stage_kernels(part, target) if isinstance(part, Stage) else (part,)
 
 
 def _stage_kernels(stage: Stage, target: Target) -> Iterator[Kernel]:

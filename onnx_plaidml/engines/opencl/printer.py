@@ -127,6 +127,9 @@ class _Walker(KernelWalker):
                 value, place = self._spread(s.value, s.lanes), self._place(s.buffer, s.address)
                 aligned = self._is_aligned(s.buffer, s.address, s.lanes)
                 self._line(self._speller.store(s.buffer.dtype, s.lanes, *place, value, aligned))
+            case k.Atomic():
+                value, (_, array, address) = self._value(s.value), self._place(s.buffer, s.address)
+                self._line(f"atomic_{s.aggregate.function.value}(&{array}[{address}], {value});")
             case k.Private():
                 self._declare(s.buffer, "", "local")
             case k.Pointer():

@@ -2,7 +2,7 @@
 
 from onnx_plaidml.compiler.ir.kernel import Kernel
 from onnx_plaidml.compiler.ir.stages import Stage
-from onnx_plaidml.compiler.schedules.common import cells, convolutions, spreading
+from onnx_plaidml.compiler.schedules.common import convolutions, spreading
 from onnx_plaidml.compiler.schedules.common.products import recognise
 from onnx_plaidml.compiler.schedules.gpu import (
     patches,
@@ -13,16 +13,9 @@ from onnx_plaidml.compiler.schedules.gpu import (
 )
 from onnx_plaidml.compiler.schedules.gpu.blocking import choose_blocking
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.tile import integers
-
-_MOST_FLATTENED_TERMS = 2**30
-"""A broadcast can have more terms than a 32-bit index counts, though no buffer is that large."""
 
 
 def schedule(stage: Stage, target: Target) -> list[Kernel | Stage]:
-    terms = stage.reduction.axes if stage.reduction else ()
-    if integers.product(axis.extent for axis in terms) > _MOST_FLATTENED_TERMS:
-        return [cells.schedule(stage, target)]
     problem = recognise(stage)
     if problem and problem.rows:
         if convolution := convolutions.choose(problem, target):
