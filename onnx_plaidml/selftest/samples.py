@@ -152,8 +152,17 @@ _OTHERS = {
             scattered = ScatterElements<reduction = "add">(b, places, c) }"""
     ),
     "ordered": Sample(
-        """(float[5, 333] a) => (top, places, running) <int64[1] k = {7}, int64 axis = {1}> {
-            top, places = TopK(a, k)  running = CumSum(a, axis) }""",
+        """(float[5, 333] a, float[40, 11] b) => (top, places, running, best, order)
+        <int64[1] k = {7}, int64 axis = {1}> {
+            top, places = TopK(a, k)  running = CumSum(a, axis)  best, order = TopK(b, k) }""",
+        _SUMS,
+    ),
+    "long_rows": Sample(
+        """(float[9001] a, int64[9001] places, int32[9001] n, float[11] b, int32[11] m)
+        => (top, order, added, last, counted) <int64[1] k = {1000}> {
+            top, order = TopK(a, k)  added = ScatterElements<reduction = "add">(b, places, a)
+            last = ScatterElements(b, places, a)
+            counted = ScatterElements<reduction = "add">(m, places, n) }""",
         _SUMS,
     ),
     "sampling": Sample(

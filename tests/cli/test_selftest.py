@@ -34,6 +34,7 @@ def test_the_samples_reach_the_schedules_of_a_gpu():
         for sample in selftest.SAMPLES.values():
             backend.run_model(sample.model(), next(sample.feeds()))
     wanted = {"map", "window", "transpose", "product", "reduce", "rows", "ordered", "ranking"}
+    wanted |= {"sort", "merge", "totals", "running", "claims", "scatter", "atomics"}
     assert wanted <= set(checks.schedules_in(modules))
 
 

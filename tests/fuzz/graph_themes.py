@@ -128,10 +128,36 @@ def large_halves(g):
     g.shown.add(g.values[-1])
 
 
+def long_rows(g):
+    """What a CPU does in order, along an axis so long that a GPU needs several launches for it."""
+    others, length = g.pick([], [], [3], [2, 5]), g.pick(70, 700, 2500, 9000, 19000)
+    axis, dtype = g.number(0, len(others)), g.pick(*["f4"] * 4, "f8", "i4", "i8")
+    shape = [*others[:axis], length + g.number(0, 99), *others[axis:]]
+    x = _fed(g, shape, lambda s: g.numbers(s, dtype, whole=True), axis)
+    results = [g.node("CumSum", x, np.int64(axis), exclusive=g.pick(0, 1), reverse=g.pick(0, 1))]
+
+    scores, count = g.pick(x, results[0]), ints(min(g.pick(1, 7, 300, length), length))
+    options = {"axis": axis, "largest": g.pick(0, 1), "outputs": 2}
+    results += g.node("TopK", scores, count, **options)
+
+    slots, base_shape = g.pick(1, 9, 3000), x.shape
+    base_shape[axis] = slots
+    base, reduction = g.operand(x, base_shape), g.pick("none", "add", "add", "max", "min")
+    if axis == 0 and g.chance(0.5):
+        points = g.tensor([x.shape[0], 1], lambda s: g.rng.integers(0, slots, s))
+        results.append(g.node("ScatterND", base, points, x, reduction=reduction))
+    else:
+        places = g.tensor(x.shape, lambda s: g.rng.integers(-slots, slots, s))
+        results.append(g.node("ScatterElements", base, places, x, axis=axis, reduction=reduction))
+    g.values += results
+    g.shown.update(results)
+
+
 THEMES = {
     **dict.fromkeys((3, 19, 23), narrow_image),
     **dict.fromkeys((6, 26), counted_mask),
     **dict.fromkeys((12, 32), long_sum),
     **dict.fromkeys((15, 35, 39), large_halves),
+    **dict.fromkeys((8, 28, 29), long_rows),
 }
 """By the seed modulo 40."""

@@ -17,7 +17,7 @@ from onnx_plaidml.tile.algebra import bounds
 from onnx_plaidml.tile.sizes import present
 from tests.engines.gpu import checks, problems
 from tests.engines.gpu.test_oclgrind import batches
-from tests.support import ints, node_model
+from tests.support import ints, node_model, parse, random
 
 MILLION = 1_000_000
 FEW_THOUSAND = 3000
@@ -111,6 +111,19 @@ def test_a_huge_product_takes_several_launches():
     assert isinstance(step, Repetition)
     assert evaluator({})(step.trips) >= 32
     assert [launch.schedule for launch in step.body] == ["product"]
+
+
+@pytest.mark.slow
+def test_parts_and_slices_on_a_real_driver(opencl):
+    model = parse(
+        "g (int32[A, 1] a, int32[B] b) => (y) { both = Mul(a, b) y = ReduceSum(both) }", opset=18
+    )
+    with checks.scheduled_for(gpu_target(cores=1)) as modules:
+        rep = backend.prepare(model)
+        for rows, columns in [(20_001, 15_003), (20_500, 14_000), (3, 5)]:
+            a, b = (random(n, dtype=np.int32) for n in (rows, columns))
+            assert rep.run({"a": a[:, None], "b": b})[0].item() == a.sum() * b.sum()
+    assert [type(module.steps[0]) for module in modules] == [Repetition] * 2
 
 
 def check_with_low_limits(problem, seeds):

@@ -47,7 +47,7 @@ def running(x, operator="CumSum", axis=0):
 
 
 @every_problem
-@pytest.mark.parametrize("seeds", batches(2, 1, 30))
+@pytest.mark.parametrize("seeds", batches(1, 1, 60))
 def test_random_shapes_on_random_devices(oclgrind, problem, seeds):
     used = oclgrind.run(long_rows.check_seeds, problem, seeds)
     assert used & PROBLEMS[problem] and not used & {"ordered", "ranking"}

@@ -12,13 +12,15 @@ from onnx_plaidml.compiler.ir.kernel import Branch, Kernel, Let
 from onnx_plaidml.compiler.ir.stages import Reduction, Repeat, Stage, Step
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.schedules.common.problems import Problem
-from onnx_plaidml.compiler.schedules.gpu.access import below
+from onnx_plaidml.compiler.schedules.gpu.access import below, count_of
 from onnx_plaidml.compiler.schedules.gpu.extents import stays_within
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.tile import Index, Size, ceil_divide, product
 from onnx_plaidml.tile.sizes import estimate, present, ravel, unravel
 
 _MOST_TERMS = 2**26
+_FEW_CELLS = 1024
+"""So few that many work items share each. One of more cells may have a single work item."""
 _TERMS_IN_A_PART = 2**20
 _TERMS_FOR_ANY_SCHEDULE = 2**15
 _GROWTH = 16
@@ -67,7 +69,8 @@ def _keeps_few_terms(stage: Stage) -> bool:
     """Schedules share terms out by their likely count, so a far greater one needs new kernels."""
     terms = _terms(stage)
     likely = max(estimate(terms), present(terms))
-    return stays_within(terms, min(_MOST_TERMS, max(_TERMS_FOR_ANY_SCHEDULE, _GROWTH * likely)))
+    most = _MOST_TERMS if count_of(stage.axes) <= _FEW_CELLS else 2 * _TERMS_IN_A_PART
+    return stays_within(terms, min(most, max(_TERMS_FOR_ANY_SCHEDULE, _GROWTH * likely)))
 
 
 def _in_parts(stage: Stage) -> tuple[Stage, Stage]:
