@@ -116,7 +116,7 @@ def matrix_product(rows, depth, columns):
 
 @pytest.mark.parametrize("rows, is_long", [(2**20, False), (2**26, True)])
 def test_only_huge_tensors_get_64_bit_indexes(rows, is_long):
-    (launch,) = checks.module_for(matrix_product(rows, 64, 64), gpu_target()).steps
+    (launch,) = checks.module_for(matrix_product(rows, 64, 64), gpu_target()).launches
     assert launch.has_long_indexes == is_long
 
 
