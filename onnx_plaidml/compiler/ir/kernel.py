@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from onnx_plaidml.compiler.fast_paths import FastPath
 from onnx_plaidml.compiler.ir.values import Buffer, Conditions, Value, Variable
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Index, Size, product
+from onnx_plaidml.tile import Aggregate, Index, Size, product
 from onnx_plaidml.tile.algebra import recombined
 
 MAX_BUFFERS = 96
@@ -62,6 +62,16 @@ class Store:
     address: Size
     value: Value
     lanes: int
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """Combine a 32-bit integer with a cell of device memory, by a sum, a minimum or a maximum."""
+
+    buffer: Buffer
+    address: Size
+    value: Value
+    aggregate: Aggregate
 
 
 @dataclass(frozen=True)
@@ -139,6 +149,7 @@ Statement: TypeAlias = (
     | Let
     | Assign
     | Store
+    | Atomic
     | Private
     | Pointer
     | Barrier
@@ -294,6 +305,9 @@ class KernelBuilder:
         result: Variable | None = None,
     ) -> None:
         self._add(Instruction(path, operation, operands, result))
+
+    def atomic(self, buffer: Buffer, address: Size, value: Value, aggregate: Aggregate) -> None:
+        self._add(Atomic(buffer, recombined(address), value, aggregate))
 
     def prefetch(self, buffer: Buffer, address: Size) -> None:
         self._add(Prefetch(buffer, address))
