@@ -56,7 +56,9 @@ def open_engine(device: str | None, engine: str | None) -> Engine:
     notes = []
     if found is None and device is not None and device.upper() in ("GPU", "CUDA"):
         found = _find("CPU", engine)
-        notes.append("no usable GPU was found")
+        gpus = (c for c in _listed(engine or "opencl") if c.device.kind == "GPU")
+        reasons = "".join(f" ({c.device.id}: {c.problem()})" for c in gpus)
+        notes.append(f"no usable GPU was found{reasons}")
     if found is None:
         listed = "".join(
             f"\n  {c.device.id}: {c.problem() or 'usable'}" for c in candidates(engine)
@@ -117,7 +119,7 @@ def _listed(engine: str) -> list[Candidate]:
         if _has_seen_gpu:
             raise
         return [Unavailable(Device(engine, engine, "", ""), str(error))]
-    _has_seen_gpu |= any(candidate.device.kind == "GPU" for candidate in listed)
+    _has_seen_gpu |= any(c.device.kind == "GPU" and not isinstance(c, Unavailable) for c in listed)
     return listed
 
 

@@ -7,12 +7,13 @@ import importlib.metadata
 import os
 import re
 import shutil
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
 from onnx_plaidml import cache
 from onnx_plaidml.engines import isolated
-from onnx_plaidml.engines.opencl import probe, process, workspace
+from onnx_plaidml.engines.opencl import nvidia, probe, process, workspace
 from onnx_plaidml.engines.protocol import Candidate, Device, Engine, Unavailable
 from onnx_plaidml.errors import DeviceError
 
@@ -132,19 +133,21 @@ def _variables() -> dict[str, str]:
 
 
 def _listed() -> list[Candidate]:
+    was_imported = "pyopencl" in sys.modules
     try:
         import pyopencl as cl
     except (ImportError, OSError) as error:
         return [_unavailable("opencl", f"pyopencl cannot be loaded: {error}")]
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
+    platforms, naming = [], nvidia.variables()
+    with process.environment_defaults(naming), contextlib.suppress(cl.Error):
+        platforms = list(dict.fromkeys(cl.get_platforms()))  # one that is named twice comes twice
+    skipped: list[Candidate] = []
+    if problem := nvidia.problem(bool(naming), was_imported):
+        skipped.append(_unavailable("cl:nvidia", problem, "GPU"))
     if not platforms:
-        return [_unavailable("opencl", "no OpenCL driver is installed")]
+        return skipped or [_unavailable("opencl", "no OpenCL driver is installed")]
     process.note_drivers_started()
     found: list[OpenCLCandidate] = []
-    skipped: list[Candidate] = []
     taken: collections.Counter[str] = collections.Counter()
     for platform in platforms:
         handles = []
@@ -213,5 +216,5 @@ def _slug(name: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", name.lower()))) or "device"
 
 
-def _unavailable(name: str, reason: str) -> Unavailable:
-    return Unavailable(Device(name, "opencl", "", "OpenCL"), reason)
+def _unavailable(name: str, reason: str, kind: str = "") -> Unavailable:
+    return Unavailable(Device(name, "opencl", kind, "OpenCL"), reason)
