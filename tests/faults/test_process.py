@@ -178,13 +178,13 @@ def test_the_run_after_a_failed_allocation_works(engine):
 
 def test_a_run_that_the_driver_fails_gives_its_buffers_back(opencl, monkeypatch):
     """A GPU's driver allocates at the launch, and would fail again on the same large buffers."""
-    import pyopencl as cl
+    from onnx_plaidml.engines.opencl.queue import OpenCLQueue
 
     model = parse("g (float[n, 8] x) => (y) { p = MatMul(x, w) y = MatMul(p, w) }", w=random(8, 8))
     rep = backend.prepare(model, engine=opencl)
     expected = [rep.run(random(n, 8)) for n in (5, 6)][-1]
     storage, buffers = rep._runtime.engine._storage, []
-    allocate, launch = storage.allocate, cl.enqueue_nd_range_kernel
+    allocate, launch = storage.allocate, OpenCLQueue.launch
 
     def launch_if_there_is_room(*arguments):
         if any(buffer.size > 100_000 and sys.getrefcount(buffer) > 3 for buffer in buffers):
@@ -192,7 +192,7 @@ def test_a_run_that_the_driver_fails_gives_its_buffers_back(opencl, monkeypatch)
         return launch(*arguments)
 
     monkeypatch.setattr(storage, "allocate", lambda *a: buffers.append(allocate(*a)) or buffers[-1])
-    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", launch_if_there_is_room)
+    monkeypatch.setattr(OpenCLQueue, "launch", launch_if_there_is_room)
     with pytest.raises(DeviceError, match="ALLOCATION_FAILURE"):
         rep.run(random(5000, 8))
     assert_close(rep.run(random(6, 8)), expected, 0)

@@ -1,6 +1,7 @@
 """One OpenCL device, as the runtime drives it."""
 
 import math
+import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from types import TracebackType
@@ -9,6 +10,8 @@ import pyopencl as cl
 
 from onnx_plaidml.compiler.ir.module import Module
 from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.opencl.drivers import shares_host_memory
+from onnx_plaidml.engines.opencl.pinned import SMALLEST_COPY, Rings
 from onnx_plaidml.engines.opencl.process import require_own_drivers, signals_kept
 from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.opencl.queue import OpenCLQueue
@@ -45,7 +48,12 @@ class OpenCLDriver:
         self.largest: int = handle.max_mem_alloc_size
         self.capacity: int = host_memory() if self._is_host_memory else handle.global_mem_size
         self.cache_bytes: int = handle.global_mem_cache_size
-        self.smallest_loan = _SMALLEST_LOAN if self._is_host_memory else math.inf
+        acts_as_card = os.environ.get("ONNX_PLAIDML_SCHEDULES") == "gpu"  # to test without one
+        self.smallest_loan = (
+            _SMALLEST_LOAN if self._is_host_memory and not acts_as_card else math.inf
+        )
+        is_shared = self._is_host_memory or shares_host_memory(handle)
+        self._rings = Rings(self._queue) if acts_as_card or not is_shared else None
         self.identity: Mapping[str, str] = {
             "name": handle.name.strip(),
             "platform": handle.platform.version.strip(),
@@ -79,10 +87,14 @@ class OpenCLDriver:
         return cl.Buffer(self.context, flags, hostbuf=cells)
 
     def download(self, cells: Array, memory: cl.Buffer, offset: int = 0) -> None:
-        cl.enqueue_copy(self._queue, cells, memory, src_offset=offset)
+        if self._rings and cells.size >= SMALLEST_COPY and (ring := self._rings.take()):
+            ring.read(self._queue, cells, memory, offset)
+            self._rings.give_back(ring)
+        else:
+            cl.enqueue_copy(self._queue, cells, memory, src_offset=offset)
 
     def build(self, source: str, is_cached: bool = True) -> Built:
         return Built(self.context, source, is_cached)
 
     def load(self, module: Module, programs: Mapping[str, Built]) -> OpenCLQueue:
-        return OpenCLQueue(self.context, module, programs)
+        return OpenCLQueue(self.context, module, programs, self._rings)

@@ -1,5 +1,7 @@
 """The memory that a module needs. Buffers whose lifetimes do not overlap share an allocation."""
 
+import collections
+import operator
 from collections.abc import Sequence
 
 from onnx_plaidml.compiler.ir.expressions import Evaluator
@@ -17,25 +19,26 @@ class Footprint:
         self.groups = _shared(module)
         grouped = {buffer for group in self.groups for buffer in group}
         used = dict.fromkeys(buffer for launch in self._launches for buffer in launch.buffers)
-        alone = [[buffer] for buffer in used if buffer not in grouped]
-        self._needs = [{self._bytes[n] for n in group} for group in (*self.groups, *alone)]
+        self._needs = [{self._bytes[n] for n in group} for group in self.groups]
+        self._alone = collections.Counter(self._bytes[n] for n in used if n not in grouped)
+        """How many other buffers there are of each size. A model's layers repeat a few."""
 
     def sizes(self, value_of: Evaluator) -> list[int]:
         """The bytes for each of the groups, if all the buffers fit on the device."""
         sizes = [max(map(value_of, needs)) for needs in self._needs]
-        if max(sizes, default=0) > self._driver.largest:
+        alone = list(map(value_of, self._alone))
+        total = sum(sizes) + sum(map(operator.mul, alone, self._alone.values()))
+        if max(sizes + alone, default=0) > self._driver.largest:
             problem = f"but the device allows {self._driver.largest:,} in one piece"
-        elif sum(sizes) > self._driver.capacity:
-            problem = (
-                f"and all together {sum(sizes):,}, but the device has {self._driver.capacity:,}"
-            )
+        elif total > self._driver.capacity:
+            problem = f"and all together {total:,}, but the device has {self._driver.capacity:,}"
         else:
-            return sizes[: len(self.groups)]
+            return sizes
         raise LimitError(f"{self.greatest_need(value_of)}, {problem}")
 
     def greatest_need(self, value_of: Evaluator) -> str:
         """The largest buffer and its nodes, in words."""
-        size = max(value_of(need) for needs in self._needs for need in needs)
+        size = max(value_of(need) for needs in (*self._needs, self._alone) for need in needs)
         first = next(
             launch
             for launch in self._launches

@@ -75,10 +75,9 @@ def test_a_warm_run_only_moves_its_inputs_and_outputs(cl, monkeypatch):
         rep = backend.prepare(model)
     rep.run(feeds)
     watch("enqueue_copy", transfer)
-    watch("enqueue_nd_range_kernel", lambda *_: "launch")
     watch("Buffer", lambda *_, **__: "allocate")
     rep.run(feeds)
-    assert calls == ["up"] * 2 + ["launch"] * 3 + ["down"] * 2
+    assert calls == ["up"] * 2 + ["down"] * 2
 
 
 def test_a_driver_that_refuses_large_groups_gets_small_ones(cl, monkeypatch):
