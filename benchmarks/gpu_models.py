@@ -84,6 +84,7 @@ def _make_every_layer_count(module, shape):
     for norm in norms:
         norm.momentum = None
         norm.weight.uniform_(0.5, 1.0)
-        norm.bias.normal_(0, 0.3)
+        # With half the units off, each random layer magnifies rounding, far beyond a trained one.
+        norm.bias.normal_(0.8, 0.3)
     if norms:  # one batch sets their statistics
         module.train()(torch.randn(4, 3, *(min(size, 224) for size in shape[2:])))

@@ -83,7 +83,7 @@ class PyTorch:
             self._wait()
             return results
         self._upload()
-        return self.on_host(self._forward())
+        return [y.cpu() for y in self._forward()]
 
     def on_host(self, results):
         return [y.cpu().numpy() for y in results]

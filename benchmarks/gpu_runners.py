@@ -21,7 +21,7 @@ from onnx_plaidml.engines.runtime.profile import profile
 WARM_UP_RUNS = 2
 FEWEST_RUNS = 3
 PROFILED_RUNS = 5
-TOLERANCES = {"float32": subjects.TOLERANCE, "tf32": 3e-2, "float16": 3e-2}
+TOLERANCES = {"float32": subjects.TOLERANCE, "tf32": 1e-2, "float16": 1e-2}
 """As a share of the largest expected value. Integers must be exact."""
 
 
