@@ -19,6 +19,8 @@ import contextlib
 import importlib.util
 import json
 import platform
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -126,6 +128,12 @@ def measured(arguments, lanes):
             yield lane.case.name if lane.case else argument, lane.case, lane.row
 
 
+def devices():
+    """Listing them holds the trials of their fast paths, which must not be timed beside others."""
+    command = [sys.executable, "-m", "onnx_plaidml.cli", "devices", "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def summarise(title, rows):
     if rows:
         click.echo(gpu_report.heading(f"{title}, kernels, ms", next(iter(rows.values()))))
@@ -162,6 +170,7 @@ def main(cases, seconds, timeout, jobs, small, report, **options):
         raise click.ClickException(f"there is no device {device}; see `onnx-plaidml devices`")
     columns, judges = columns_for(**options), {}
     about = {"version": onnx_plaidml.__version__, "platform": platform.platform(), "small": small}
+    about["devices"] = devices()
     tables = {"Models": {}, "Operators": {}}
     with contextlib.ExitStack() as stack:
         settings = columns, options["torch_device"], small, seconds, timeout
