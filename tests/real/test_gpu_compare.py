@@ -55,14 +55,15 @@ def assert_measured(report, columns):
         assert row[OURS]["launches"] and not row[OURS]["host_operators"], name
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        *("resnet50@16", "mobilenet_v2@1", "efficientnet_b0@1", "convnext_tiny@1"),
-        *("unet", "vit_b_16@16", "bert@16x384"),
-    ],
-)
-def test_networks_need_only_pytorch(compare, model):
+def test_all_the_networks_are_right(compare, native):
+    """On the native engine, which compiles them many times sooner."""
+    _, report = compare("models", "--device=native.0", "--skip=plaidml", "--skip=float16")
+    assert_measured(report, [OURS, "PyTorch"])
+    assert len(report["results"]) == 13
+
+
+@pytest.mark.parametrize("model", ["resnet18@16x3x224x224", "bert@16x384"])
+def test_float16_and_float32_with_the_gpu_schedules(compare, model):
     _, report = compare(model, "--skip=plaidml")
     assert_measured(report, [OURS, "float16", "PyTorch", "PyTorch float16"])
     row = report["results"][model]
