@@ -83,6 +83,8 @@ class Applied:
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         _applied.reset(self._token)
+        if error is None:
+            return
         if isinstance(error, MemoryError):
             raise LimitError(f"the machine is out of memory: {error}") from error
         if isinstance(error, RecursionError):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from onnx_plaidml.backend.arrays import as_array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.errors import InputError
@@ -11,6 +13,7 @@ from onnx_plaidml.plan.declared import require_shape
 
 _NO_NAMES = ("", "?", "*", "-1", "none", "unk", "unknown", "dynamic")
 """What converters call any size that varies."""
+_MAPPINGS = (dict, Mapping)  # the first is much quicker to recognise
 
 
 class Feeder:
@@ -20,17 +23,20 @@ class Feeder:
         self._shared = _shared_dimensions(self.required) if check_dimensions else {}
 
     def feeds(self, inputs: Any) -> dict[str, Any]:
-        named = inputs if isinstance(inputs, Mapping) else self._name(inputs)
+        named = inputs if isinstance(inputs, _MAPPINGS) else self._name(inputs)
         for name in named:
             if name not in self._declared:
                 raise InputError(f"the model has no input {name!r}; {self._expectation()}")
-        feeds = {name: _conform(self._declared[name], value) for name, value in named.items()}
+        feeds = {}
+        for name, value in named.items():
+            feeds[name] = _conform(self._declared[name], value)
         for info in self.required:
             if info.name not in feeds:
                 if info.containers[:1] != ("optional",):
                     raise InputError(f"input {info.name!r} is missing; {self._expectation()}")
                 feeds[info.name] = None
-        self._check_dimensions(feeds)
+        if self._shared:
+            self._check_dimensions(feeds)
         return feeds
 
     def _check_dimensions(self, feeds: Mapping[str, Any]) -> None:
@@ -79,9 +85,12 @@ def _is_nested_list_for(info: ValueInfo, values: Any) -> bool:
 
 def _conform(info: ValueInfo, value: Any) -> Any:
     if not info.containers:
-        is_ready = isinstance(value, DeviceTensor) and (
-            info.dtype is None or info.dtype == value.dtype
-        )
+        if type(value) is np.ndarray:
+            is_ready = not value.dtype.hasobject and value.dtype is info.dtype
+        else:
+            is_ready = isinstance(value, DeviceTensor) and (
+                info.dtype is None or info.dtype == value.dtype
+            )
         array = value if is_ready else as_array(info.name, value, info.dtype)
         require_shape(info, array.shape)
         return array

@@ -10,7 +10,7 @@ class Outputs(tuple[Any, ...]):
     _names: Sequence[str]
 
     def __new__(cls, values: Iterable[Any], names: Sequence[str] = ()) -> Self:
-        self = super().__new__(cls, values)
+        self = tuple.__new__(cls, values)
         self._names = names
         return self
 

@@ -86,7 +86,8 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         outputs: the names of the tensors to return instead of the model's outputs.
         on_device: return each tensor as a DeviceTensor, which a later run takes without a copy.
         """
-        warn_ignored(kwargs)
+        if kwargs:
+            warn_ignored(kwargs)
         wanted = computed = self._output_names
         if outputs is not None:
             wanted = _names(outputs)
@@ -94,9 +95,9 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
                 computed = wanted
         with Applied(self._request.limits):
             feeds = self._feeder.feeds(inputs)
-            overridden = frozenset(filter(self._graph.initializers.__contains__, feeds))
-            is_usual = not overridden and computed is self._output_names
-            plan = self._plan if is_usual else self._other_plan(overridden, computed)
+            plan, weights = self._plan, self._graph.initializers.keys()
+            if computed is not self._output_names or not weights.isdisjoint(feeds):
+                plan = self._other_plan(frozenset(weights & feeds.keys()), computed)
             results = Outputs(plan.run(feeds, on_device), computed)
         return results if wanted is computed else Outputs((results[n] for n in wanted), wanted)
 

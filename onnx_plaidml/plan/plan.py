@@ -111,17 +111,18 @@ class Plan:
     def _run_steps(self, inputs: Mapping[str, Any], keep: Sequence[list[bool]]) -> list[Any]:
         values = {**self._constant_outputs, **inputs}
         for number, step in enumerate(self.steps):
-            arguments = [values[name] for name in step.inputs]
+            arguments = list(map(values.__getitem__, step.inputs))
             if isinstance(step, Segment):
                 results = step.run(arguments, keep[number])
             else:
                 read = self._host_reads[number]
                 pairs = zip(step.inputs, arguments, strict=True)
                 results = step.run([on_host(v) if name in read else v for name, v in pairs])
-            values.update(zip(step.outputs, results, strict=True))
+            for position, name in enumerate(step.outputs):
+                values[name] = results[position]
             for name in self._finished_after[number]:
                 del values[name]
-        return [values[name] for name in self._outputs]
+        return list(map(values.__getitem__, self._outputs))
 
     def _fold(self, node: Node, constants: dict[str, Any], folder: Folder) -> bool:
         """Compute a node now if its result is the same in every run."""

@@ -19,6 +19,7 @@ from onnx_plaidml.plan.variant import Variant
 
 MAX_VARIANTS = 16
 _MAX_REMEMBERED_SHAPES = 256
+_TENSORS = (np.ndarray, DeviceTensor)
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Segment:
     def __init__(self, maker: VariantMaker) -> None:
         self.nodes, self.inputs, self.outputs = maker.nodes, maker.inputs, maker.outputs
         self.by_value = maker.by_value
+        self._by_value_positions = [n for n, k in enumerate(self.inputs) if k in self.by_value]
         self._maker = maker
         self._families: collections.OrderedDict[Hashable, _Family] = collections.OrderedDict()
         self._chosen: dict[Hashable, tuple[Variant, dict[str, int]]] = {}
@@ -49,15 +51,17 @@ class Segment:
 
     def variant_for(self, values: Sequence[Any]) -> tuple[Variant, dict[str, int]]:
         """A variant for these inputs, compiled now if need be, and its named dimensions."""
-        values = list(values)
         key: list[Hashable] = []
-        for position, (name, value) in enumerate(zip(self.inputs, values, strict=True)):
-            if not isinstance(value, np.ndarray | DeviceTensor):
+        for position, value in enumerate(values):
+            if not isinstance(value, _TENSORS):
+                name = self.inputs[position]
                 reader = next(node for node in self.nodes if name in node.needs)
                 raise ModelError(f"{reader}: {name!r} is a sequence or an optional, not a tensor")
             key += value.dtype, value.shape
-            if name in self.by_value:
-                values[position] = on_host(value)
+        if self._by_value_positions:
+            values = list(values)
+            for position in self._by_value_positions:
+                values[position] = on_host(values[position])
                 key.append(_contents(values[position]))
         if (chosen := self._chosen.get(tuple(key))) is None:
             with self._locks.setdefault(os.getpid(), threading.Lock()):

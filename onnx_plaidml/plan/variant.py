@@ -94,13 +94,13 @@ class Variant:
         values = list(inputs)
         if self._prelude.outputs:
             values += self._prelude_values(tuple(sizes.items()))
-        fed = [values[number] for number in self._fed]
+        fed = list(map(values.__getitem__, self._fed))
         if self._keeper:
-            kept = [position < len(keep) and keep[position] for position in self._computed]
+            kept = list(map([*keep, False].__getitem__, self._computed))  # never a complaint
             values += self._keeper.run_on_device(fed, sizes, kept)
         elif self.executable:
             values += self.executable.run(list(map(on_host, fed)), sizes)
-        outputs = [values[number] for number in self._results]
+        outputs = list(map(values.__getitem__, self._results))
         for position in self._shared:
             if not isinstance(outputs[position], DeviceTensor):
                 outputs[position] = np.array(outputs[position], order="C")

@@ -25,7 +25,7 @@ class _Working(Delaying):
         self._action = action
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        super().__exit__(kind, error, _)
+        Delaying.__exit__(self, kind, error, _)
         if isinstance(error, MemoryError):
             raise DeviceError(f"the machine lacks the memory to {self._action}: {error}") from error
 
