@@ -7,10 +7,11 @@ from unittest import mock
 
 import numpy as np
 
+from onnx_plaidml.compiler import fast_paths as paths
 from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.engines import choice
 from tests.engines.gpu import checks
-from tests.engines.gpu.problems import random_target
+from tests.engines.gpu.problems import random_target, with_fast_paths
 
 ENGINES = {
     "native": "native",
@@ -20,6 +21,11 @@ ENGINES = {
     "plaidml": "plaidml",
 }
 """By the way's name."""
+_MAKERS = [
+    (paths.NVIDIA_FLOAT16, paths.NVIDIA_INT8, paths.NVIDIA_FLOAT32, paths.NVIDIA_SHUFFLE),
+    (paths.AMD_FLOAT16, paths.AMD_SHUFFLE),
+    (paths.INTEL_SHUFFLE,),
+]
 
 
 def ways_on(device):
@@ -36,7 +42,8 @@ def ways_on(device):
 def configured(way, device, batch):
     """Makes `prepare` go this way, and collects the modules.
 
-    Even batches get the usual schedules. The rest get another device's, half of them tuned.
+    Even batches get the usual schedules. The rest get another device's, half of them tuned,
+    and half of the GPUs among those have the twins of some maker's fast paths.
     """
     # PlaidML's own OpenCL devices have fast-math, so they are used only on request.
     engine = choice.open_engine(
@@ -56,8 +63,11 @@ def configured(way, device, batch):
 
 
 def _target(way, own, rng, is_other):
+    if way == "gpu" and not is_other:
+        return gpu_target() if own.is_cpu else own
     if way == "gpu":
-        return random_target(rng) if is_other else gpu_target() if own.is_cpu else own
+        other, maker = random_target(rng), rng.integers(2 * len(_MAKERS))
+        return with_fast_paths(other, *_MAKERS[maker]) if maker < len(_MAKERS) else other
     if own.is_cpu and not is_other:
         return own
     other = cpu_target(int(rng.choice([4, 8, 16])), int(rng.choice([1, 4, 32])))

@@ -103,7 +103,7 @@ class NativeLoop:
     def resize(self, value_of: Evaluator) -> None:
         slots = self._slots
         for number, size, kind in self._sizes:
-            slots[number] = kind(value_of(size))  # NumPy refuses a value that would be cut short
+            slots[number] = int(kind(value_of(size)))  # NumPy refuses to cut a value short
         if status := self._code.carry_out_with_gil(self._address, *self._resizing):
             raise self._error(status)
 
