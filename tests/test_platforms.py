@@ -100,7 +100,7 @@ def test_a_bound_holds_only_where_wheels_stop(name, last_wheel, next_release, bo
 
 
 def test_the_command_for_musl_names_all_else_that_is_needed():
-    (names,) = re.findall(r"^pip install (.*) && pip install --no-deps onnx-plaidml$", PAGE, re.M)
+    (names,) = re.findall(r"^pip install (.*) && pip install --no-deps \.$", PAGE, re.M)
     needed = requirements(linux("x86_64"), "3.12").keys() - NOT_FOR_MUSL
     assert set(map(canonicalize_name, names.split())) == needed
 

@@ -120,6 +120,6 @@ def test_only_huge_tensors_get_64_bit_indexes(rows, is_long):
 
 
 def test_partial_sums_stay_within_the_largest_allocation():
-    program = matrix_product(32, 4096, 64)
+    program = matrix_product(32, 16384, 64)
     roomy, tight = (dataclasses.replace(gpu_target(), largest_buffer=n) for n in (2**20, 2**13))
     assert [len(checks.module_for(program, target).steps) for target in (roomy, tight)] == [2, 1]

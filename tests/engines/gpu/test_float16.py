@@ -83,6 +83,11 @@ class TestArithmetic:
             for vector in (f"half{lanes}", f"float{lanes}"):
                 names += f"#undef convert_{vector}\n"
                 names += f"#define convert_{vector}(x) __builtin_convertvector(x, {vector})\n"
+        for kind in ("half", "half2", "half4"):
+            operands = f"{kind} a, {kind} b, {kind} c"
+            names += (
+                f"{kind} __attribute__((overloadable)) mad({operands}) {{ return a * b + c; }}\n"
+            )
         build = engine._build
         monkeypatch.setattr(engine, "_build", lambda source: build(names + source))
 

@@ -132,10 +132,11 @@ def test_a_normalisation_is_one_kernel(oclgrind, operator, shape):
     assert oclgrind.run(checks.model_schedules, model, [feeds], gpu_target()) == ["rows"]
 
 
-def test_a_small_result_of_many_terms_is_split(oclgrind):
-    model, feeds = node_model("MatMul", [random(4, 1024), random(1024, 8)], 17)
+@pytest.mark.parametrize("terms, launches", [(1024, 1), (16384, 2)])
+def test_a_small_result_takes_a_second_launch_only_for_very_many_terms(oclgrind, terms, launches):
+    model, feeds = node_model("MatMul", [random(4, terms), random(terms, 8)], 17)
     used = oclgrind.run(checks.model_schedules, model, [feeds], gpu_target())
-    assert used[0] == "product" and len(used) == 2
+    assert used[0] == "product" and len(used) == launches
 
 
 def test_infinities_stay_in_their_own_cells(oclgrind):
