@@ -125,7 +125,7 @@ def test_in_drawings(cli, text):
 def test_in_kernels_and_traces(cli, text, opencl):
     save(named(text, words=False))
     assert_plain(cli("inspect m.onnx --opencl --device CPU"))
-    assert_plain(cli("inspect m.onnx --llvm"))
+    assert_plain(cli("inspect m.onnx --llvm --device CPU"))
     assert_plain(cli("profile m.onnx --device CPU --runs 1 --trace t.json"))
     assert "Add" in json.loads(Path("t.json").read_bytes())["traceEvents"][0]["args"]["nodes"][0]
 

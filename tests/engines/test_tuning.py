@@ -97,7 +97,7 @@ def test_the_default_stays_unless_it_is_clearly_beaten(rig):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda source: source.replace(" + sum_", " - sum_"),
+        lambda source: source.replace(", sum_", ", -sum_"),
         lambda source: source.replace(")\n{\n", ")\n{\nreturn;\n"),
         lambda source: source + "not OpenCL",
         lambda source: source.replace(")\n{", ") __attribute__((reqd_work_group_size(3, 1, 1))) {"),
@@ -129,7 +129,8 @@ def test_winners_survive_an_interrupt_and_the_search_resumes(rig, tmp_path):
 
 def test_the_command_with_the_real_clock(folder, generating):
     onnx.save(MODEL, path := folder / "model.onnx")
-    words = ["tune", str(path), "--budget", "1", "--engine", generating]
+    device = backend.prepare(MODEL, engine=generating).device
+    words = ["tune", str(path), "--budget", "1", "--device", device]
     outcome = CliRunner().invoke(cli.main, words)
     assert outcome.exit_code == 0 and "float32 96x64 over 96" in outcome.output
     (stored,) = folder.glob("*.json")

@@ -83,7 +83,7 @@ def run_with_failing_writes(code, size):
     run_a_model(size)
 
 
-@pytest.mark.parametrize("code", [errno.EROFS, errno.ENOSPC])
+@pytest.mark.parametrize("code", [errno.EROFS, pytest.param(errno.ENOSPC, marks=pytest.mark.slow)])
 def test_a_cache_that_is_read_only_or_full_is_still_read(opencl, folder, code):
     call(run_a_model)
     before = entries(folder)

@@ -126,6 +126,15 @@ def test_ctrl_c_ends_an_endless_loop_and_the_next_run_works(engine):
     child.finish(process)
 
 
+def test_dropping_a_device_tensor_runs_no_python_that_could_swallow_a_ctrl_c(generating):
+    tensors = list(backend.prepare(NEGATION, engine=generating).run(X, on_device=True))
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    tensors.clear()
+    sys.setprofile(None)
+    assert "c_call" in events and "call" not in events
+
+
 @posix_only
 def test_ctrl_c_ends_a_compilation_even_while_the_driver_runs_a_linker(opencl, tmp_path):
     process = child.start(long_compilation, ONNX_PLAIDML_CACHE_DIR=tmp_path)

@@ -20,8 +20,8 @@ _SAMPLED_BYTES = 256
 _COMPARED_AT_ONCE = 4 * 1024 * 1024
 _FEWEST_FOR_THREADS = 16
 _PACKING_THREADS = 3  # each holds a copy of one tensor
-_MAX_SPARE_BUFFERS = 256
-_MAX_SPARE_BYTES = 64 * 1024 * 1024
+_MAX_POOLED_BUFFERS = 512
+_MAX_POOLED_BYTES = 96 * 1024 * 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +36,7 @@ class Storage:
         self.driver = driver
         self._lock = new_lock()
         self._weights = weakref.WeakValueDictionary[tuple[int, bytes], Weights]()
-        self._spare: dict[int, list[Memory]] = {}
-        self._spare_bytes = self._spare_count = 0
+        self._pool = _Pool()
 
     def allocate(self, size: int, headroom: int = 0) -> Memory:
         largest = self.driver.largest
@@ -69,19 +68,14 @@ class Storage:
         step = max(1 << max(size.bit_length() - 3, 0), _SMALLEST_ALLOCATION)
         capacity = min(max(-(-size // step), 1) * step, self.driver.largest)
         with self._lock:
-            if spare := self._spare.get(capacity):
-                self._spare_bytes -= capacity
-                self._spare_count -= 1
-                return StoredTensor(shape, dtype, self, spare.pop())
-        return StoredTensor(shape, dtype, self, self.allocate(capacity))
-
-    def take_back(self, memory: Memory) -> None:
-        # This runs in a finaliser, perhaps while its own thread holds the lock.
-        if memory.size <= _MAX_SPARE_BYTES // 4 and self._lock.acquire(blocking=False):
-            try:
-                self._keep_spare(memory)
-            finally:
-                self._lock.release()
+            memory = self._pool.take(capacity)
+        tensor = StoredTensor(shape, dtype, self, memory or self.allocate(capacity))
+        if capacity <= _MAX_POOLED_BYTES // 4:
+            with self._lock:
+                if self._pool.is_full:
+                    self._pool = _Pool()
+                self._pool.watch(tensor, capacity)
+        return tensor
 
     def download(self, tensor: "StoredTensor") -> Array:
         array = np.empty(tensor.shape, tensor.dtype)
@@ -102,16 +96,33 @@ class Storage:
     def _constant(self, cells: Array) -> Memory:
         return self.driver.upload(cells) if cells.size else self.allocate(0)
 
-    def _keep_spare(self, memory: Memory) -> None:
-        if (
-            self._spare_bytes + memory.size > _MAX_SPARE_BYTES
-            or self._spare_count == _MAX_SPARE_BUFFERS
-        ):
-            self._spare.clear()
-            self._spare_bytes = self._spare_count = 0
-        self._spare.setdefault(memory.size, []).append(memory)
-        self._spare_bytes += memory.size
-        self._spare_count += 1
+
+class _Pool:
+    """Keeps the memory of tensors for later ones.
+
+    No Python code runs when a tensor is dropped, because a finaliser would swallow a Ctrl-C.
+    """
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[weakref.ref[StoredTensor], Memory]] = {}
+        self._dropped: dict[int, list[weakref.ref[StoredTensor]]] = {}
+        self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes >= _MAX_POOLED_BYTES or len(self._watched) >= _MAX_POOLED_BUFFERS
+
+    def watch(self, tensor: "StoredTensor", capacity: int) -> None:
+        reference = weakref.ref(tensor, self._dropped.setdefault(capacity, []).append)
+        self._bytes += capacity
+        self._watched[id(reference)] = reference, tensor.memory
+
+    def take(self, capacity: int) -> Memory | None:
+        if not (dropped := self._dropped.get(capacity)):
+            return None
+        _, memory = self._watched.pop(id(dropped.pop()))
+        self._bytes -= capacity
+        return memory
 
 
 class StoredTensor(DeviceTensor):
@@ -122,9 +133,6 @@ class StoredTensor(DeviceTensor):
     ) -> None:
         super().__init__(shape, dtype)
         self.storage, self.memory = storage, memory
-
-    def __del__(self) -> None:
-        self.storage.take_back(self.memory)
 
     def _download(self) -> Array:
         return self.storage.download(self)
