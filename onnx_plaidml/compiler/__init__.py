@@ -10,10 +10,12 @@ from onnx_plaidml.compiler.ir.expressions import expression_of
 from onnx_plaidml.compiler.ir.module import Guard, Module
 from onnx_plaidml.compiler.ir.stages import Step
 from onnx_plaidml.compiler.ir.values import Buffer, Dot
+from onnx_plaidml.compiler.lower.attention import fuse_attention
 from onnx_plaidml.compiler.lower.dot_products import use_dot_products
 from onnx_plaidml.compiler.lower.elementary import inline_functions
 from onnx_plaidml.compiler.lower.formulas import Place, stages_for
 from onnx_plaidml.compiler.lower.narrowing import narrow_operands
+from onnx_plaidml.compiler.lower.projections import join_projections
 from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.schedules import problems_in, schedule
 from onnx_plaidml.compiler.schedules.common.problems import Problem
@@ -49,6 +51,9 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     inputs, outputs = ([place.buffer for place in places] for places in (sources, results))
     if target.options.stores_half:
         stages = narrow_operands(stages, {*inputs, *outputs})
+    ports = {*inputs, *outputs}
+    stages = fuse_attention(stages, ports, target.rewrites.inline_functions)
+    stages = join_projections(stages, ports)
     if target.rewrites.dot:
         stages = use_dot_products(stages, Dot(*target.rewrites.dot))
     if target.rewrites.inline_functions:

@@ -138,6 +138,25 @@ class Packed:
         return sum(fields, np.zeros_like(cells[:, 0]))
 
 
+@dataclass(frozen=True)
+class Joined:
+    """The sources side by side, along their last axis."""
+
+    sources: tuple[Recipe, ...]
+
+    def __call__(self) -> Array:
+        return np.concatenate([source() for source in self.sources], -1)
+
+
 Recipe: TypeAlias = (
-    Given | Zeros | Converted | Strided | Padded | InLines | InPanels | Transformed | Packed
+    Given
+    | Zeros
+    | Converted
+    | Strided
+    | Padded
+    | InLines
+    | InPanels
+    | Transformed
+    | Packed
+    | Joined
 )

@@ -171,12 +171,74 @@ class Repeat:
     body: Sequence[Any]
 
 
-Step: TypeAlias = Stage | OrderedStage | Ranking | Repeat
+@dataclass(frozen=True)
+class Attention:
+    """Two products with a softmax between them. The variables below stand for its results.
+
+    Each row gives each key a `score`, and the key's weight is the `power` of its gap to the row's
+    top score. The sums may therefore be taken block by block, and shrunk when the top rises.
+    """
+
+    batch: tuple[Index, ...]
+    row: Index
+    """The queries that share their keys and values. Any of these four may have extent 1."""
+    key: Index
+    channel: Index
+    column: Index
+    queries: Value
+    keys: Value
+    values: Value
+    score: Value
+    """In terms of PRODUCT, the sum over the channels of `queries * keys`."""
+    power: Value
+    """The exponential of GAP, or 0 if that is NaN or not above LEAST_GAP."""
+    result: Stage
+    """For the batch, the row and the column, in terms of TOP, TOTAL and MIXED."""
+    own_key: Size
+    """A key that the row is likely to see, whatever its mask."""
+
+    @property
+    def origins(self) -> tuple[Any, ...]:
+        return self.result.origins
+
+    @functools.cached_property
+    def stages(self) -> tuple[Stage, Stage]:
+        """The two products. They say what is read, written and multiplied, and cannot be run."""
+        axes = (*self.batch, self.row, self.key)
+        scoring = Reduction(Aggregate.SUM, (self.channel,), (self.queries, self.keys))
+        mixing = Reduction(Aggregate.SUM, (self.key,), (self.power, self.values))
+        return (
+            dataclasses.replace(self.result, axes=axes, value=self.score, reduction=scoring),
+            dataclasses.replace(self.result, reduction=mixing),
+        )
+
+    def with_values(self, change: Callable[[Value], Value]) -> Self:
+        return dataclasses.replace(
+            self,
+            queries=change(self.queries),
+            keys=change(self.keys),
+            values=change(self.values),
+            score=change(self.score),
+            result=self.result.with_values(change),
+        )
+
+
+PRODUCT, GAP = (v.Variable(name, dtypes.FLOAT32, 1) for name in ("product", "gap"))
+TOP, TOTAL, MIXED = (v.Variable(name, dtypes.FLOAT32, 1) for name in ("top", "total", "mixed"))
+"""A row's greatest score, the sum of its weights, and the sum of its weights times the values."""
+LEAST_GAP = -86.0
+"""Smaller weights would soon be subnormal, which is slow."""
+LEAST_TOP = -3.4028234663852886e38
+"""Gaps are measured from here if the top is -inf, so that a row with no key has no weights."""
+
+Step: TypeAlias = Stage | OrderedStage | Ranking | Repeat | Attention
 
 
 def stages_in(steps: Sequence[Step]) -> Iterator[Stage]:
     for step in steps:
         if isinstance(step, Repeat):
             yield from stages_in(step.body)
+        elif isinstance(step, Attention):
+            yield from step.stages
         else:
             yield step if isinstance(step, Stage) else step.stage

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.stages import Repeat, Stage, Step
+from onnx_plaidml.compiler.ir.stages import Attention, Repeat, Stage, Step
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.dtypes import FLOAT32, INT32
 from onnx_plaidml.tile import Function
@@ -33,7 +33,7 @@ _SIGN_BIT = -(2**31)
 def inline_functions(steps: Sequence[Step]) -> list[Step]:
     changed = list(steps)
     for position, step in enumerate(steps):
-        if isinstance(step, Stage):
+        if isinstance(step, Stage | Attention):
             changed[position] = step.with_values(_inlined)
         elif isinstance(step, Repeat):
             changed[position] = Repeat(step.step, inline_functions(step.body))
@@ -70,14 +70,25 @@ def _exp(x: Value) -> Value:
     # Computing a result that underflows is slow, and attention masks ask for many of them.
     vanishes = x < -104.0
     x = v.call(Function.MIN, v.select(vanishes, 0.0, x), 89.0)
-    shifted = v.MultiplyAdd(x, _number(_LOG2_E), _number(1.5 * _WHOLE))  # n is in its low bits
-    n = shifted - 1.5 * _WHOLE
-    r = v.MultiplyAdd(n, _number(-LN2_LOW), v.MultiplyAdd(n, _number(-LN2_HIGH), x))
+    bits, rest = _split_exp(x)
     # 2**n itself may be out of range, so it is applied as two factors.
-    bits = v.bitcast(shifted, INT32)
     half = bits >> 1
     first, second = (v.bitcast((part + 127) << 23, FLOAT32) for part in (half, bits - half))
-    return v.select(vanishes, 0.0, polynomial(_EXP, r) * first * second)
+    return v.select(vanishes, 0.0, rest * first * second)
+
+
+def normal_exp(x: Value) -> Value:
+    """A shorter form, which holds only where the result is a normal number."""
+    bits, rest = _split_exp(x)
+    return v.bitcast(v.bitcast(rest, INT32) + (bits << 23), FLOAT32)
+
+
+def _split_exp(x: Value) -> tuple[Value, Value]:
+    """An integer with n in its low bits, and exp(r)."""
+    shifted = v.MultiplyAdd(x, _number(_LOG2_E), _number(1.5 * _WHOLE))
+    n = shifted - 1.5 * _WHOLE
+    r = v.MultiplyAdd(n, _number(-LN2_LOW), v.MultiplyAdd(n, _number(-LN2_HIGH), x))
+    return v.bitcast(shifted, INT32), polynomial(_EXP, r)
 
 
 def _odd_rational(coefficients: Sequence[Sequence[float]], limit: float, x: Value) -> Value:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from onnx_plaidml.compiler.choices import Chooser
 from onnx_plaidml.compiler.ir.kernel import Kernel
 from onnx_plaidml.compiler.ir.stages import (
+    Attention,
     OrderedStage,
     Ranking,
     Repeat,
@@ -21,7 +22,9 @@ from onnx_plaidml.compiler.schedules import cpu, gpu
 from onnx_plaidml.compiler.schedules.common import ordered, ranking
 from onnx_plaidml.compiler.schedules.common.problems import Problem
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup, group_rows
+from onnx_plaidml.compiler.schedules.cpu import attention as cpu_attention
 from onnx_plaidml.compiler.schedules.cpu import serial, strips
+from onnx_plaidml.compiler.schedules.gpu import attention as gpu_attention
 from onnx_plaidml.compiler.schedules.gpu import bounding, rows, running, scattering, top_k
 from onnx_plaidml.compiler.target import Target
 
@@ -42,6 +45,8 @@ def problems_in(
 
 
 def kernels_for(problem: Problem, target: Target) -> list[Kernel]:
+    if isinstance(problem.step, Attention):
+        return (cpu_attention if target.is_cpu else gpu_attention).schedule(problem.step, target)
     if isinstance(problem.step, RowGroup):
         return [(strips if target.is_cpu else rows).schedule(problem.step, problem.outputs, target)]
     return list(_stage_kernels(problem.step, target))
@@ -61,7 +66,7 @@ class _Scheduler:
             if isinstance(step, Repeat):
                 first_trip = [s.at({step.step: 0}) for s in step.body if isinstance(s, Stage)]
                 yield from self.problems(first_trip)
-            elif isinstance(step, Stage | RowGroup):
+            elif isinstance(step, Stage | RowGroup | Attention):
                 yield self._problem(step)
 
     def _grouped(self, steps: Sequence[Step]) -> Iterable[Step | RowGroup | Kernel]:
@@ -71,7 +76,9 @@ class _Scheduler:
         grouped = group_rows(steps, functools.partial(strips.pays, target=target))
         return serial.gather_small(grouped, target)
 
-    def _problem(self, step: Stage | RowGroup) -> Problem:
+    def _problem(self, step: Stage | RowGroup | Attention) -> Problem:
+        if isinstance(step, Attention):
+            return Problem(step, (step.result.buffer,))
         if isinstance(step, Stage):
             return Problem(step, (step.buffer,))
         inside = collections.Counter(b for s in step.stages for b in {s.buffer, *s.buffers_read})

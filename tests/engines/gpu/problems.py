@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from onnx_plaidml.compiler.target import gpu_target
+from tests.engines import attention_models
 from tests.support import ints, node_model, parse, random
 
 
@@ -112,6 +113,12 @@ def elementwise(rng):
     return model, {"x": random(rows, columns), "b": random(columns)}
 
 
+def attention(rng):
+    case = attention_models.random_case(rng, longest=90)
+    case = dataclasses.replace(case, batch=1, channels=min(case.channels, 20))
+    return case.model(), case.feeds()
+
+
 PROBLEMS = {
     matrix_product: "product",
     deep_product: "product",
@@ -123,5 +130,6 @@ PROBLEMS = {
     normalisation: "rows",
     transposition: "transpose",
     elementwise: "map",
+    attention: "attention",
 }
 """With the schedule that each is for."""

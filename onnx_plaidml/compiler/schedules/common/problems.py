@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.stages import Stage
+from onnx_plaidml.compiler.ir.stages import Attention, Stage
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup
 from onnx_plaidml.tile import Index, product
@@ -17,13 +17,13 @@ from onnx_plaidml.tile.sizes import estimate, may_be_small
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    step: Stage | RowGroup
+    step: Stage | RowGroup | Attention
     outputs: tuple[Buffer, ...]
     """What it writes that something else needs."""
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        return self.step.stages if isinstance(self.step, RowGroup) else (self.step,)
+        return (self.step,) if isinstance(self.step, Stage) else self.step.stages
 
     @property
     def inputs(self) -> list[Buffer]:

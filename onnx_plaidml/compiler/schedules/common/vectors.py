@@ -63,3 +63,8 @@ def across_lanes(aggregate: Aggregate, vector: Value) -> Value:
         low, high = (v.Lanes(vector, tuple(range(n, n + half))) for n in (0, half))
         vector = v.call(aggregate.function, low, high)
     return vector
+
+
+def lane_of(vector: Value, number: int) -> Value:
+    """A scalar stands for all its lanes."""
+    return v.Lanes(vector, (number,)) if vector.lanes > 1 else vector

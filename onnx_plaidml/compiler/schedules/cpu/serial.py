@@ -8,7 +8,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from onnx_plaidml.compiler.ir.kernel import MAX_BUFFERS, Kernel, KernelBuilder
-from onnx_plaidml.compiler.ir.stages import OrderedStage, Ranking, Repeat, Stage, Step, stages_in
+from onnx_plaidml.compiler.ir.stages import (
+    Attention,
+    OrderedStage,
+    Ranking,
+    Repeat,
+    Stage,
+    Step,
+    stages_in,
+)
 from onnx_plaidml.compiler.schedules.common import cells, ordered, spreading
 from onnx_plaidml.compiler.schedules.common.products import recognise
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup
@@ -45,7 +53,7 @@ def _is_small(step: Step | RowGroup, target: Target, limit: int = _SMALL_CYCLES)
     if isinstance(step, Repeat):  # each of its stages would be a launch in every trip
         body_is_small = all(_is_small(inner, target, 4 * _SMALL_CYCLES) for inner in step.body)
         return body_is_small and _fits_one_kernel([step])
-    if isinstance(step, Ranking):
+    if isinstance(step, Ranking | Attention):
         return False
     cycles = sum(_cycles(stage, target) for stage in stages_in(_plain([step])))
     return cycles <= limit

@@ -19,7 +19,7 @@ from onnx_plaidml.compiler.schedules.gpu.splitting import most_splits, split
 from onnx_plaidml.compiler.schedules.gpu.terms import reduce_alone
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import UINT32
-from onnx_plaidml.tile import Index, Size, ceil_divide, least
+from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, least
 
 _FEWEST_TERMS = 32
 _TERMS_PER_MEMBER = 8
@@ -44,9 +44,14 @@ class Teams:
 class Team:
     """The work items that one work item shares its terms with."""
 
-    def __init__(self, k: KernelBuilder, shape: Teams, target: Target) -> None:
+    def __init__(
+        self, k: KernelBuilder, shape: Teams, target: Target, thread: Size | None = None
+    ) -> None:
+        """`thread` is given if other teams have made the work-group already."""
         self._k, self._shape, self._shuffle = k, shape, target.shuffle
-        self._thread = thread = k.work_group(shape.members * shape.teams)
+        if thread is None:
+            thread = k.work_group(shape.members * shape.teams)
+        self.thread = thread
         self._spacing = 1 if shape.members_adjoin else shape.teams
         self.member = thread // self._spacing % shape.members
         self.number = thread // shape.members if shape.members_adjoin else thread % shape.teams
@@ -78,13 +83,17 @@ class Team:
             return self._combine(reduction, across_lanes(reduction.aggregate, vector))
         return self._combine(reduction, reduce_alone(k, own, axis, at, shape.lanes, target))
 
+    def combine(self, aggregate: Aggregate, own: Value) -> Value:
+        """The aggregate of the members' values. In a loop, a barrier must follow it."""
+        return self._combine(Reduction(aggregate, (), (own,)), own)
+
     def _combine(self, reduction: Reduction, own: Value) -> Value:
         k, members, lanes = self._k, self._shape.members, self._shape.lanes
         near, own = self._shuffled(reduction, own)
         if members == near:
             return k.variable("result", own, lanes)
         cells = k.shared(reduction.dtype, members * self._shape.teams * lanes)
-        mine, leader = self._thread, self._thread - self.member * self._spacing
+        mine, leader = self.thread, self.thread - self.member * self._spacing
 
         def combined(first: Size, chosen: range) -> Value:
             values = (v.load(cells, (first + n * self._spacing) * lanes, lanes) for n in chosen)

@@ -1,0 +1,336 @@
+"""Attention on a CPU: a work item takes some rows past all the keys, one block after another.
+
+It packs each block's keys and values into panels. A register tile of rows then gets its scores,
+turns them into weights and adds the weighted values to its sums, all within the core's cache.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
+from onnx_plaidml.compiler.ir.stages import PRODUCT, Attention
+from onnx_plaidml.compiler.ir.values import Buffer, Value
+from onnx_plaidml.compiler.schedules.common import attending
+from onnx_plaidml.compiler.schedules.common.attending import BOUND, HIDDEN, ZERO, Share, base_of
+from onnx_plaidml.compiler.schedules.common.spreading import vector_runs
+from onnx_plaidml.compiler.schedules.common.vectors import (
+    across_lanes,
+    is_contiguous,
+    lane_of,
+    vectorise,
+)
+from onnx_plaidml.compiler.schedules.cpu.attention_blocks import (
+    FEW_ROWS,
+    Blocks,
+    choose_blocks,
+    part_length,
+)
+from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.dtypes import FLOAT32, INT32
+from onnx_plaidml.tile import Aggregate, Size, ceil_divide, least
+from onnx_plaidml.tile import Function as F
+
+_QUAD = 4
+"""Processors shuffle fastest within four lanes."""
+
+
+def schedule(attention: Attention, target: Target) -> list[Kernel]:
+    k, b, lanes = KernelBuilder(), choose_blocks(attention, target), target.vector_width
+    share = Share(k, attention, part_length(attention, b, target))
+    rows = _Rows(k, attention, share, b, lanes)
+    ceiling = attending.ceiling(attention, FEW_ROWS, b.keys(lanes))
+    rows.begin(is_bounded=ceiling is not None)
+    with k.loop("turn", *share.blocks(b.keys(lanes))) as turn:
+        number = share.block(turn, b.keys(lanes), rows.first if ceiling else None)
+        block = _Block(k, attention, share, b, lanes, number)
+        largest = block.largest() if ceiling else None
+        with k.loop("tile", rows.tiles, b.tiles) as tile:
+            is_seen = rows.sees(tile, block, ceiling, largest) if ceiling and largest else ()
+            with k.when(is_seen):
+                rows.attend(tile, block)
+    rows.finish()
+    return share.kernels(lanes)
+
+
+class _Block:
+    """Keys as [panel, channel, key], and values as [panel, key, column].
+
+    Keys past the end repeat the last one. Columns past the end are zero.
+    """
+
+    def __init__(
+        self,
+        k: KernelBuilder,
+        attention: Attention,
+        share: Share,
+        b: Blocks,
+        lanes: int,
+        number: Size,
+    ) -> None:
+        self._k, self._attention, self._lanes = k, attention, lanes
+        self.length, all_keys = b.keys(lanes), attention.key.extent
+        self.first = number * self.length
+        self.count: Size = self.length
+        if all_keys % self.length != 0:
+            self.count = k.let("keys", least(all_keys - self.first, self.length), self.length + 1)
+        self._channels, self._columns = int(attention.channel.extent), b.columns(attention, lanes)
+        self._key_width, self._column_width = b.key_vectors * lanes, b.column_vectors * lanes
+        self.panels = ceil_divide(self.count, self._key_width)
+        self.keys = k.private(FLOAT32, self.length * self._channels)
+        self.values = k.private(FLOAT32, self.length * self._columns)
+        self._pack_keys(v.substitute(attention.keys, share.batch), b.key_vectors)
+        self._pack_values(v.substitute(attention.values, share.batch))
+
+    def largest(self) -> Value:
+        """The `magnitude` of all its keys and values."""
+        k, lanes = self._k, self._lanes
+        most = k.variable("largest", v.literal(0, INT32), lanes)
+
+        def include(cells: Buffer, start: Size, lines: Size, width: int, limit: int) -> None:
+            with k.loop("line", lines, limit) as line:
+                starts = (start + line * width + n for n in range(0, width, lanes))
+                sizes = [attending.magnitude(v.load(cells, at, lanes)) for at in starts]
+                k.assign(most, attending.greatest_of([*sizes, most]))
+
+        lines = self.panels * self._channels
+        include(self.keys, 0, lines, self._key_width, int(self.keys.size) // self._key_width)
+        with k.loop("panel", self._columns // self._column_width) as panel:
+            start = panel * self.length * self._column_width
+            include(self.values, start, self.count, self._column_width, self.length)
+        return k.variable("largest", across_lanes(Aggregate.MAX, most))
+
+    def _pack_keys(self, keys: Value, vectors: int) -> None:
+        k, attention, lanes, width = self._k, self._attention, self._lanes, self._key_width
+        key, channel = attention.key, attention.channel
+        with k.loop("keys", self.panels * vectors, self.length // lanes) as vector:
+            first = self.first + vector * lanes
+            start = vector // vectors * self._channels * width + vector % vectors * lanes
+            if is_contiguous(keys, key, lanes):
+                with k.when((key.extent - lanes - first,)), k.loops([channel]) as at:
+                    cells = vectorise(v.substitute(keys, at), key, first, lanes)
+                    k.store(self.keys, start + at[channel] * width, cells, lanes)
+                rest = k.when((first + lanes - key.extent - 1,))
+            else:
+                rest = k.when(())
+            with rest:
+                places = (least(first + n, key.extent - 1) for n in range(lanes))
+                lines = [v.substitute(keys, {key: k.let("key", p, key.extent)}) for p in places]
+                self._transpose(lines, start)
+
+    def _transpose(self, lines: Sequence[Value], start: Size) -> None:
+        k, channel, width = self._k, self._attention.channel, self._key_width
+        quads = self._channels // _QUAD if is_contiguous(lines[0], channel, _QUAD) else 0
+        if quads:
+            with k.loop("quad", quads) as quad:
+                pieces = [vectorise(line, channel, quad * _QUAD, _QUAD) for line in lines]
+                for n, cells in enumerate(_transposed(pieces)):
+                    k.store(self.keys, start + (quad * _QUAD + n) * width, cells)
+        if rest := self._channels - quads * _QUAD:
+            with k.loop("channel", rest) as past:
+                at = quads * _QUAD + past
+                cells = v.Vector(tuple(v.substitute(line, {channel: at}) for line in lines))
+                k.store(self.keys, start + at * width, cells)
+
+    def _pack_values(self, values: Value) -> None:
+        k, attention, lanes, width = self._k, self._attention, self._lanes, self._column_width
+        column, columns = attention.column, int(attention.column.extent)
+        with k.loop("key", self.count, self.length) as n:
+            line = v.substitute(
+                values, {attention.key: k.let("key", self.first + n, attention.key.extent)}
+            )
+
+            def place(at: Size) -> Size:
+                return (at // width * self.length + n) * width + at % width
+
+            for past in range(columns // lanes * lanes, self._columns, lanes):
+                k.store(self.values, place(past), ZERO, lanes)
+            whole = columns // width * width
+            if whole:
+                with k.loop("panel", whole // width, unrolled=whole <= 8 * lanes) as panel:
+                    for at in (panel * width + offset for offset in range(0, width, lanes)):
+                        k.store(self.values, place(at), vectorise(line, column, at, lanes), lanes)
+            for at, count in vector_runs(k, whole, columns - whole, width, lanes):
+                k.store(self.values, place(at), vectorise(line, column, at, count), count)
+
+
+def _transposed(pieces: Sequence[Value]) -> list[Value]:
+    """Four vectors that each have one lane of every piece."""
+
+    def mixed(pair: Sequence[Value], picks: Sequence[tuple[int, int]]) -> Value:
+        starts = range(0, len(pieces), _QUAD)
+        return v.Vector(tuple(lane_of(pair[side], at + n) for at in starts for side, n in picks))
+
+    joined = [
+        v.Vector(tuple(lane_of(piece, n) for piece in pieces[first::_QUAD] for n in range(_QUAD)))
+        for first in range(_QUAD)
+    ]
+    results = []
+    for n in (0, 2):
+        zipped = [mixed(joined[at:], [(0, n), (1, n), (0, n + 1), (1, n + 1)]) for at in (0, 2)]
+        results += [mixed(zipped, [(0, m), (0, m + 1), (1, m), (1, m + 1)]) for m in (0, 2)]
+    return results
+
+
+class _Rows:
+    """A work item's queries, and their sums so far. Rows past the end repeat the last one."""
+
+    def __init__(
+        self, k: KernelBuilder, attention: Attention, share: Share, b: Blocks, lanes: int
+    ) -> None:
+        self._k, self._attention, self._share, self._b, self._lanes = k, attention, share, b, lanes
+        rows, self._most = attention.row.extent, b.rows * b.tiles
+        self.first = k.parallel("rows", ceil_divide(rows, self._most)) * self._most
+        self._count = self._most if rows % self._most == 0 else least(rows - self.first, self._most)
+        self.tiles = ceil_divide(self._count, b.rows)
+        self._channels, self._columns = int(attention.channel.extent), b.columns(attention, lanes)
+        self._queries, self._sums, self._totals, self._tops, self._query_sums = (
+            k.private(FLOAT32, self._most * size)
+            for size in (self._channels, self._columns, lanes, 1, 1)
+        )
+        self._scores = k.private(FLOAT32, b.rows * b.keys(lanes))
+        self._highest, self._shrinks = (k.private(FLOAT32, b.rows) for _ in range(2))
+
+    def begin(self, is_bounded: bool) -> None:
+        k, channel, lanes = self._k, self._attention.channel, self._lanes
+        with k.loop("row", self.tiles * self._b.rows, self._most) as n:
+            query = self._of_row(self._attention.queries, n)
+            sizes = _Aggregator(k, Aggregate.SUM, ZERO, lanes) if is_bounded else None
+            for at, count in vector_runs(k, 0, self._channels, self._channels, lanes):
+                cells = k.variable("query", vectorise(query, channel, at, count), count)
+                k.store(self._queries, n * self._channels + at, cells)
+                if sizes:
+                    sizes.add(v.bitcast(attending.magnitude(cells), FLOAT32))
+            if sizes:
+                k.store(self._query_sums, n, sizes.result())
+            with k.loop("column", self._columns // lanes) as vector:
+                k.store(self._sums, n * self._columns + vector * lanes, ZERO, lanes)
+            k.store(self._totals, n * lanes, ZERO, lanes)
+            k.store(self._tops, n, HIDDEN)
+
+    def sees(self, tile: Size, block: _Block, ceiling: Value, largest: Value) -> Value:
+        """Whether the block may matter to the tile. Its first cell usually settles that."""
+        k, key = self._k, self._attention.key
+
+        def limited(n: Size) -> tuple[Value, Callable[[Value], Value]]:
+            bound = k.variable("bound", attending.bound_of(v.load(self._query_sums, n), largest))
+            formula = v.replace(self._of_row(ceiling, n), {BOUND: bound})
+            top = v.load(self._tops, n)
+            return formula, lambda most: v.call(F.NOT, attending.weighs_nothing(most, top, bound))
+
+        formula, matters = limited(tile * self._b.rows)
+        is_seen = k.variable("seen", matters(v.substitute(formula, {key: block.first})))
+        with k.when(v.call(F.NOT, is_seen)), k.loop("row", self._b.rows) as row:
+            formula, matters = limited(tile * self._b.rows + row)
+            formula = attending.hoisted(k, formula, [key])
+            most = _Aggregator(k, Aggregate.MAX, HIDDEN, self._lanes)
+            for at, count in self._runs(block):
+                most.add(
+                    k.variable("most", vectorise(formula, key, block.first + at, count), count)
+                )
+            k.assign(is_seen, is_seen | matters(most.result()))
+        return is_seen
+
+    def attend(self, tile: Size, block: _Block) -> None:
+        k, b, lanes, first = self._k, self._b, self._lanes, tile * self._b.rows
+        width, channels = b.key_vectors * lanes, self._channels
+        with k.loop("panel", block.panels, b.panels) as panel:
+            rows = k.pointer(self._queries, first * channels), channels
+            keys = k.pointer(block.keys, panel * channels * width), b.key_vectors
+            for row, at, products in self._multiply(rows, keys, channels, channels):
+                k.store(self._scores, row * block.length + panel * width + at, products)
+        # Two loops, so that no row waits for its own maximum.
+        for step in self._score, self._weigh:
+            with k.loop("row", b.rows) as n:
+                step(n, first + n, block)
+        width = b.column_vectors * lanes
+        with k.loop("panel", self._columns // width) as panel:
+            rows = self._scores, block.length
+            values = k.pointer(block.values, panel * block.length * width), b.column_vectors
+            for row, at, mixed in self._multiply(rows, values, block.count, block.length):
+                place = (first + row) * self._columns + panel * width + at
+                earlier, shrink = v.load(self._sums, place, lanes), v.load(self._shrinks, row)
+                k.store(self._sums, place, v.MultiplyAdd(earlier, shrink, mixed))
+
+    def finish(self) -> None:
+        k, lanes, columns = self._k, self._lanes, self._attention.column.extent
+        with k.loop("row", self._count, self._most) as n:
+            row = k.let("row", self.first + n, self._attention.row.extent)
+            total = across_lanes(Aggregate.SUM, v.load(self._totals, n * lanes, lanes))
+            ending = self._share.ending(row, v.load(self._tops, n), total)
+            for at, count in vector_runs(k, 0, columns, columns, lanes):
+                attending.store(k, ending, v.load(self._sums, n * self._columns + at, count), at)
+
+    def _multiply(
+        self, rows: tuple[Buffer, int], panel: tuple[Buffer, int], depth: Size, limit: int
+    ) -> list[tuple[int, int, Value]]:
+        """One register tile, by row and column. `rows` has a stride, and `panel` its vectors."""
+        k, lanes, (scalars, stride), (cells, vectors) = self._k, self._lanes, rows, panel
+        sums = [
+            (row, n * lanes, k.variable("sum", ZERO, lanes))
+            for row in range(self._b.rows)
+            for n in range(vectors)
+        ]
+        with k.loop("term", depth, limit) as term:
+            for row, at, total in sums:
+                vector = v.load(cells, term * vectors * lanes + at, lanes)
+                k.assign(total, v.MultiplyAdd(v.load(scalars, row * stride + term), vector, total))
+        return list(sums)
+
+    def _score(self, row: Size, n: Size, block: _Block) -> None:
+        k, key, lanes, start = self._k, self._attention.key, self._lanes, row * block.length
+        formula = attending.hoisted(k, self._of_row(self._attention.score, n), [key, PRODUCT])
+        most = _Aggregator(k, Aggregate.MAX, HIDDEN, lanes)
+        for at, count in self._runs(block):
+            products = v.load(self._scores, start + at, count)
+            scores = vectorise(formula, key, block.first + at, count)
+            scores = k.variable("score", v.replace(scores, {PRODUCT: products}), count)
+            k.store(self._scores, start + at, scores)
+            most.add(scores)
+        if key.extent % lanes != 0:
+            with k.loop("past", -block.count % lanes, lanes) as past:
+                k.store(self._scores, start + block.count + past, HIDDEN)
+        k.store(self._highest, row, v.call(F.MAX, most.result(), v.load(self._tops, n)))
+
+    def _weigh(self, row: Size, n: Size, block: _Block) -> None:
+        k, attention, lanes = self._k, self._attention, self._lanes
+        top = v.load(self._highest, row)
+        base = k.variable("base", base_of(top))
+        shrink = attending.weight(attention, base_of(v.load(self._tops, n)), base)
+        shrink, total = k.variable("shrink", shrink), k.variable("total", ZERO, lanes)
+        with k.loop("keys", ceil_divide(block.count, lanes), block.length // lanes) as vector:
+            place = row * block.length + vector * lanes
+            weights = attending.weight(attention, v.load(self._scores, place, lanes), base)
+            weights = k.variable("weight", weights)
+            k.store(self._scores, place, weights)
+            k.assign(total, total + weights)
+        earlier = v.load(self._totals, n * lanes, lanes)
+        k.store(self._totals, n * lanes, v.MultiplyAdd(earlier, shrink, total))
+        k.store(self._shrinks, row, shrink)
+        k.store(self._tops, n, top)
+
+    def _runs(self, block: _Block) -> Iterator[tuple[Size, int]]:
+        keys = self._attention.key.extent
+        return vector_runs(self._k, 0, block.count, block.length, self._lanes, keys)
+
+    def _of_row(self, value: Value, n: Size) -> Value:
+        row = self._attention.row
+        position = self._k.let("row", least(self.first + n, row.extent - 1), row.extent)
+        return v.substitute(value, self._share.batch | {row: position})
+
+
+class _Aggregator:
+    """Takes whole vectors, and narrower ones for the rest."""
+
+    def __init__(self, k: KernelBuilder, aggregate: Aggregate, start: Value, lanes: int) -> None:
+        self._k, self._aggregate = k, aggregate
+        self._whole, self._rest = k.variable("lanes", start, lanes), k.variable("rest", start)
+
+    def add(self, terms: Value) -> None:
+        total = self._whole
+        if terms.lanes < total.lanes:
+            total, terms = self._rest, across_lanes(self._aggregate, terms)
+        self._k.assign(total, v.call(self._aggregate.function, terms, total))
+
+    def result(self) -> Value:
+        whole = across_lanes(self._aggregate, self._whole)
+        return v.call(self._aggregate.function, whole, self._rest)
