@@ -12,7 +12,7 @@ from onnx_plaidml import compiler, dtypes
 from onnx_plaidml.compiler.fast_paths import FastPath, MatrixUnit
 from onnx_plaidml.compiler.target import Target, cpu_target, gpu_target, modest
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.engines.opencl import makers, trials
+from onnx_plaidml.engines.opencl import makers, pocl_needs, trials
 from onnx_plaidml.engines.opencl.driver import OpenCLDriver
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.printer import OpenCLPrinter, printer_for
@@ -85,6 +85,8 @@ class OpenCLEngine(GeneratingEngine):
         return executable
 
     def _printer(self, target: Target, native: Collection[FastPath]) -> OpenCLPrinter:
+        if not target.is_cpu and pocl_needs.is_pocl(self._handle):
+            pocl_needs.prepare_for_barriers()
         spellings = {path: makers.SPELLINGS[path] for path in target.fast_paths if path in native}
         return printer_for(target, rounds_correctly(self._handle), spellings)
 

@@ -23,6 +23,14 @@ def is_pocl(device: "cl.Device") -> bool:
     return bool(device.platform.name == "Portable Computing Language")
 
 
+def prepare_for_barriers() -> None:
+    """PoCL 7.1 repeats a load after a barrier, when another work item may have changed the cell.
+
+    It reads this switch whenever it compiles, which may be at any launch, so the switch stays.
+    """
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
+
+
 def require() -> None:
     if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
         raise DeviceError(

@@ -200,3 +200,11 @@ def check_shuffles(problem, seeds):
 @pytest.mark.parametrize("batch", seeds(1, 10))
 def test_random_shapes_with_sub_groups(oclgrind, problem, batch):
     assert oclgrind.run(check_shuffles, problem, range(6 * batch, 6 * batch + 6))
+
+
+def test_a_loaded_word_outlives_the_barrier_after_it(opencl):
+    """PoCL 7.1 would load it again, when the next lane's word has taken its place."""
+    model = parse("g (float[1024, 4] x) => (y) { y = ReduceMax<axes=[0]>(x) }", 17)
+    target = with_fast_paths(gpu_target(), paths.INTEL_SHUFFLE)
+    (module,) = checks.check_model(model, [{"x": random(1024, 4)}], target)
+    assert any("shuffle" in text for text in module.kernels.values())
