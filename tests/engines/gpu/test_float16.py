@@ -46,20 +46,23 @@ def test_weights_that_float16_cannot_hold_stay_float32(oclgrind):
     assert oclgrind.run(narrow_buffers, *two_convolutions(1e-6), 3e-3, "float16") == (2, 3)
 
 
-def test_a_mask_keeps_its_range(oclgrind):
+# Without a step between the softmax and the product, all is one kernel that stores no result.
+@pytest.mark.parametrize(("between", "narrow"), [("Tanh", (2, 1)), ("Identity", (1, 0))])
+def test_a_mask_keeps_its_range(oclgrind, between, narrow):
     model = parse(
-        """g (float[4, 16] x, float[4, 16] mask) => (float[4, 16] y) {
+        f"""g (float[4, 16] x, float[4, 16] mask) => (float[4, 16] y) {{
             scores = MatMul(x, w)
             masked = Add(scores, mask)
-            weights = Softmax(masked)
+            shares = Softmax(masked)
+            weights = {between}(shares)
             y = MatMul(weights, w)
-        }""",
+        }}""",
         w=random(16, 16) / 4,
     )
     mask = np.zeros((4, 16), np.float32)
     mask[0] = mask[1, 5:] = np.finfo(np.float32).min
     feeds = {"x": random(4, 16), "mask": mask}
-    assert oclgrind.run(narrow_buffers, model, [feeds], 3e-3, "float16") == (2, 1)
+    assert oclgrind.run(narrow_buffers, model, [feeds], 3e-3, "float16") == narrow
 
 
 def test_an_unknown_precision_is_refused():

@@ -104,7 +104,7 @@ def test_changing_sizes_need_no_further_kernels(oclgrind):
     feed_sets = [{"x": random(2, length, 12)} for length in (9, 40, 33, 2, 16, 70)]
     used = oclgrind.run(checks.model_schedules, model, feed_sets, gpu_target())
     assert {"product", "rows", "transpose", "reduce"} <= set(used)
-    assert used.count("rows") == 4  # softmax and the normalisation, for the first size and the rest
+    assert used.count("attention") == used.count("rows") == 2  # for the first size, and the rest
 
 
 def test_counts_from_data_may_be_zero_or_one(oclgrind):
