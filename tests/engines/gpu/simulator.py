@@ -11,6 +11,9 @@ import shutil
 import warnings
 from pathlib import Path
 
+_PRIMING = re.compile(r"<priming>(.*?)</priming>", re.DOTALL)
+_RACE = re.compile(r"^\w+-write data race at global .*\n(\t.*\n)*", re.MULTILINE)
+
 
 def find_driver():
     """Oclgrind's library for the ICD loader, or None."""
@@ -49,7 +52,7 @@ class Simulator:
         except concurrent.futures.BrokenExecutor:
             self.close()
             raise
-        complaints = re.sub(r"\d+ warnings? generated\.", "", self._log.read_text()[seen:])
+        complaints = _without_noise(self._log.read_text()[seen:])
         assert not complaints.strip(), complaints[:2000]
         return result
 
@@ -59,9 +62,34 @@ class Simulator:
             self._process = None
 
 
+def _without_noise(log):
+    """Priming runs on unset memory and keeps no result, so its cells may collide.
+
+    A bad access counts there too.
+    """
+    log = _PRIMING.sub(lambda primed: _RACE.sub("", primed[1]), log)
+    return re.sub(r"\d+ warnings? generated\.", "", log)
+
+
+def _mark_priming():
+    from onnx_plaidml.engines.opencl.queue import OpenCLQueue
+
+    prime = OpenCLQueue.prime
+
+    def marked(*arguments):
+        os.write(2, b"<priming>")
+        try:
+            prime(*arguments)
+        finally:
+            os.write(2, b"</priming>")
+
+    OpenCLQueue.prime = marked
+
+
 def _enter(environment, log):
     """Oclgrind writes to standard error."""
     with log.open("a") as file:
         os.dup2(file.fileno(), 2)
     warnings.simplefilter("ignore")
     os.environ.update(environment)
+    _mark_priming()

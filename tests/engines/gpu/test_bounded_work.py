@@ -128,16 +128,18 @@ def test_parts_and_slices_on_a_real_driver(opencl):
 
 def check_with_low_limits(problem, seeds):
     """Whether some kernel was launched in slices."""
-    limits = {
-        "_MOST_TERMS": 20,
-        "_TERMS_IN_A_PART": 12,
-        "_MULTIPLICATIONS_PER_CORE": 128,
-        "_TERMS_PER_CORE": 32,
-    }
     steps = []
-    with mock.patch.multiple(bounding, **limits):
-        for rng in map(np.random.default_rng, seeds):
-            model, feeds = problem(rng)
+    for rng in map(np.random.default_rng, seeds):
+        model, feeds = problem(rng)
+        # Oclgrind goes through all memory after each launch, so a large input gets longer ones.
+        scale = 1 + max(feed.size for feed in feeds.values()) // 4096
+        limits = {
+            "_MOST_TERMS": 20,
+            "_TERMS_IN_A_PART": 12,
+            "_MULTIPLICATIONS_PER_CORE": 128 * scale**2,
+            "_TERMS_PER_CORE": 32 * scale**2,
+        }
+        with mock.patch.multiple(bounding, **limits):
             steps += checks.check_model(model, [feeds], gpu_target(1, 16))[0].steps
     return any(isinstance(step, Repetition) for step in steps)
 

@@ -79,15 +79,20 @@ def convolution_for(rng, dtype):
 
 
 def check_unit(unit, problem, seed):
-    """Odd seeds also wander through the tuner's choices."""
-    rng = np.random.default_rng(seed)
-    target, (model, feeds) = (
-        with_fast_paths(random_target(rng), unit),
-        problem(rng, unit.operand.type),
-    )
+    """Odd seeds also wander through the tuner's choices.
+
+    A few problems are too narrow for a unit. Those are checked too, and then another is drawn.
+    """
+    rng, used = np.random.default_rng(seed), []
     options = {"share": 2e-3, "precision": "tf32"} if unit == paths.NVIDIA_TF32 else {"share": 3e-6}
-    with checks.random_choices(rng, 1 + 3 * (seed % 2), keep="is_used"):
-        return checks.schedules_in(checks.check_model(model, [feeds], target, **options))
+    for _ in range(4):
+        target = with_fast_paths(random_target(rng), unit)
+        model, feeds = problem(rng, unit.operand.type)
+        with checks.random_choices(rng, 1 + 3 * (seed % 2), keep="is_used"):
+            used = checks.schedules_in(checks.check_model(model, [feeds], target, **options))
+        if "matrices" in used:
+            break
+    return used
 
 
 @every_unit

@@ -48,8 +48,10 @@ def running(x, operator="CumSum", axis=0):
 
 @every_problem
 @pytest.mark.parametrize("seeds", batches(1, 1, 60))
-def test_random_shapes_on_random_devices(oclgrind, problem, seeds):
-    used = oclgrind.run(long_rows.check_seeds, problem, seeds)
+def test_random_shapes_on_random_devices(request, problem, seeds):
+    # In some running sums, LLVM finds a saturating addition.
+    simulator = "oclgrind_unoptimised" if problem is long_rows.running else "oclgrind"
+    used = request.getfixturevalue(simulator).run(long_rows.check_seeds, problem, seeds)
     assert used & PROBLEMS[problem] and not used & {"ordered", "ranking"}
 
 
