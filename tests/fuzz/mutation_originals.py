@@ -11,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from tests.conformance import suite
+from tests.ops.microsoft import properties
 from tests.support import ints, node_model, parse, random
 
 _MOST_BYTES = 200_000
@@ -36,6 +37,8 @@ def families(cache_folder=None):
         groups[path.stem].append(_from_text(path))
     for original in _without_a_case():
         groups[original.name].append(original)
+    for example in properties.examples():
+        groups["com.microsoft", example[0]].append(Original(*example))
     return list(groups.values())
 
 
@@ -93,6 +96,7 @@ def _without_a_case():
         ("TopK", [x], 1, {"k": 2, "outputs": 2}),
         ("Upsample", [image], 1, {"height_scale": 2.0, "width_scale": 1.5}),
     ]
+    codes, scaling = random(3, 4, dtype=np.uint8), [np.float32(0.5), np.uint8(2)]
     fused = [
         ("FusedConv", [image, random(3, 2, 3, 3), random(3)], {"activation": "Relu"}),
         ("FusedGemm", [x, x.T], {"activation": "LeakyRelu", "activation_alpha": 0.5}),
@@ -101,6 +105,7 @@ def _without_a_case():
         ("BiasGelu", [x, row], {}),
         ("FastGelu", [x, row], {}),
         ("QuickGelu", [x], {"alpha": 1.5}),
+        ("QLinearReduceMean", [codes, *scaling, *scaling], {"axes": [1], "keepdims": 0}),
         ("SkipLayerNormalization", [x, x, row, row, row], {"epsilon": 0.1}),
     ]
     nodes += [(name, xs, 1, {"domain": "com.microsoft", **more}) for name, xs, more in fused]

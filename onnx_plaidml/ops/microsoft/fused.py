@@ -6,17 +6,15 @@ They need nothing but `operator`, the very decorator that `onnx_plaidml.extend` 
 from collections.abc import Callable, Sequence
 
 from onnx_plaidml import tile
-from onnx_plaidml.ops.common.checks import require, require_broadcast, require_one_of, require_shape
-from onnx_plaidml.ops.common.precision import rounded_once, widen
+from onnx_plaidml.ops.common.checks import require, require_one_of, require_shape
+from onnx_plaidml.ops.common.precision import rounded_once
+from onnx_plaidml.ops.microsoft.shared import DOMAIN, biased
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.standard import activations
 from onnx_plaidml.ops.standard.arithmetic import clip_to_optional_attributes
 from onnx_plaidml.ops.standard.convolution import conv
 from onnx_plaidml.ops.standard.matrices import gemm, multiply
-from onnx_plaidml.ops.standard.normalization import layer_normalization
 from onnx_plaidml.tile import Tensor
-
-DOMAIN = "com.microsoft"
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "": (lambda x: x, ()),
@@ -122,38 +120,15 @@ def gelu(x: Tensor) -> Tensor:
 @operator("BiasGelu", since=1, domain=DOMAIN)
 @rounded_once
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
-    return activations.gelu(_biased(x, bias))
+    return activations.gelu(biased(x, bias))
 
 
 @operator("FastGelu", since=1, domain=DOMAIN)
 @rounded_once
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return activations.gelu(_biased(x, bias), approximate="tanh")
+    return activations.gelu(biased(x, bias), approximate="tanh")
 
 
 @operator("QuickGelu", since=1, domain=DOMAIN)
 def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return activations.swish(x, alpha=alpha)
-
-
-@operator("SkipLayerNormalization", since=1, domain=DOMAIN)
-def skip_layer_normalization(
-    x: Tensor,
-    skip: Tensor,
-    gamma: Tensor,
-    beta: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    epsilon: float = 1e-12,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    require_broadcast("skip", skip, x.shape)
-    total = _biased(widen(x) + widen(skip), bias)
-    y, mean, inverse_deviation = layer_normalization(total, gamma, beta, epsilon=epsilon)
-    return tile.demote(y, x.dtype), mean, inverse_deviation, tile.demote(total, x.dtype)
-
-
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None:
-        return x
-    require_shape("the bias", bias, x.shape[-1:])
-    return x + widen(bias)

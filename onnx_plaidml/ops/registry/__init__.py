@@ -11,7 +11,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
@@ -74,6 +74,8 @@ class Implementation:
     """If given, this is an exception: it serves only the nodes for which that is true."""
     import_extra: Callable[[Node], object] | None = None
     """Imports the optional package that a node needs, so that `prepare` reports a missing one."""
+    left_out: Callable[[Node], str | None] | None = None
+    """Names the variant that a node asks for, if it is not implemented."""
     any_size: PerNode[bool] = False
     """Whether the lowering is right for a size that stays an expression while it is 0 or 1."""
     any_batch: bool = False
@@ -123,6 +125,8 @@ class Implementation:
             if unknown := sorted(set(node.attributes) - known):
                 raise UnsupportedError(f"unknown attribute {', '.join(map(repr, unknown))}")
         schemas.check_attribute_types(node, self.signature)
+        if self.left_out and (variant := self.left_out(node)):
+            raise UnsupportedError(f"{variant} is not implemented")
         inputs = (*node.inputs, "measured") if self.measure else node.inputs
         try:
             bound = self.signature.bind(*inputs, **node.attributes, **self._extras(node))
@@ -131,7 +135,7 @@ class Implementation:
         for name, value in bound.arguments.items():
             parameter = parameters[name]
             is_input = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
-            if is_input and not value and parameter.default is parameter.empty:
+            if is_input and not value and not _may_be_left_out(parameter):
                 raise ModelError(f"{node}: the required input {name!r} is left out")
             if parameter.kind == parameter.VAR_POSITIONAL and not all(value):
                 raise ModelError(f"{node}: one of its inputs is left out")
@@ -141,6 +145,11 @@ class Implementation:
     def _extras(self, node: Node, stream: RandomStream | None = None) -> dict[str, Any]:
         offered = {"output_count": len(node.outputs), "stream": stream}
         return {key: value for key, value in offered.items() if key in self.signature.parameters}
+
+
+def _may_be_left_out(parameter: inspect.Parameter) -> bool:
+    """An optional input that comes before a required one has no default, only its annotation."""
+    return parameter.default is not parameter.empty or type(None) in get_args(parameter.annotation)
 
 
 _REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
@@ -238,7 +247,8 @@ def _load(node: Node) -> tuple[str, ...]:
 def resolve(node: Node) -> Implementation:
     key, failures = (node.domain, node.op_type), _load(node)
     if key not in _REGISTRY:
-        raise UnsupportedError("; ".join(("the operator is not implemented", *failures)))
+        reasons = "the operator is not implemented", *domains.advice(node.domain), *failures
+        raise UnsupportedError("; ".join(reasons))
     schema = schemas.schema_at(*key, node.opset)
     if schema and (changed := schema.since_version) > REVIEWED_OPSETS.get(node.domain, changed):
         raise UnsupportedError(f"its definition changed in opset {changed}, after this release")

@@ -5,6 +5,7 @@ import pkgutil
 
 _OPS = "onnx_plaidml.ops"
 _PACKAGES = {"": "standard", "ai.onnx.preview": "standard", "com.microsoft": "microsoft"}
+_FOR_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 _loaded: set[str] = set()
 
 
@@ -25,6 +26,16 @@ def load(domain: str) -> None:
 def load_all() -> None:
     for domain in _PACKAGES:
         load(domain)
+
+
+def advice(domain: str) -> list[str]:
+    """What to do about a domain that will never be implemented."""
+    if domain not in _FOR_ONE_PROCESSOR:
+        return []
+    return [
+        "onnxruntime saved this model in a layout for one processor, so use the original, or save "
+        "it again with `graph_optimization_level` at ORT_ENABLE_EXTENDED or lower"
+    ]
 
 
 def is_built_in(function_name: str) -> bool:

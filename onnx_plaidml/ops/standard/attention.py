@@ -1,7 +1,11 @@
-"""Softmax attention, and the rotary position embedding."""
+"""Softmax attention, and the rotary position embedding.
+
+Every domain's attention is made of the steps here, so that the compiler meets one structure.
+"""
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -48,15 +52,15 @@ def attention(
     require(min(left_window_size, right_window_size) >= -1, "a window size is below -1")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
     require(past_key is None or key_counts is None, "nonpad_kv_seqlen excludes past_key")
-    packed = q.rank == 3
-    q, k, v = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    is_packed = q.rank == 3
+    q, k, v = by_head(q, q_num_heads), by_head(k, kv_num_heads), by_head(v, kv_num_heads)
     first_query: Operand = 0
     if past_key is not None and past_value is not None:
         k, v = tile.concat([past_key, k], 2), tile.concat([past_value, v], 2)
         first_query = past_key.shape[2]
-    scores = _scores(q, k, scale)
-    capped = tile.tanh(scores / softcap) * softcap if softcap > 0 else scores
-    masked, visible = _with_mask(capped, mask)
+    scores = scores_of(q, k, scale)
+    capped = soft_capped(scores, softcap)
+    masked, visible = with_mask(capped, mask)
     keys = tile.iota(k.shape[2])
     if key_counts is not None:
         require_shape("nonpad_kv_seqlen", key_counts, q.shape[:1])
@@ -72,12 +76,10 @@ def attention(
         visible.append(queries - keys <= left_window_size)
     if is_causal or right_window_size >= 0:
         visible.append(keys - queries <= (0 if is_causal else right_window_size))
-    if visible:
-        masked = tile.where(functools.reduce(Tensor.__and__, visible), masked, -math.inf)
-    weights, share = _softmax_factors(widen(tile.cast(masked, _precision(softmax_precision, q))))
-    y = tile.demote(_mixed(weights, v) * share, q.dtype)
-    shown = (scores, capped, masked, weights * share)[qk_matmul_output_mode]
-    return _packed(y) if packed else y, k, v, tile.demote(shown, q.dtype)
+    masked = only_visible(masked, visible)
+    y, shares = attend(widen(tile.cast(masked, _precision(softmax_precision, q))), v)
+    y, shown = tile.demote(y, q.dtype), (scores, capped, masked, shares)[qk_matmul_output_mode]
+    return joined_heads(y) if is_packed else y, k, v, tile.demote(shown, q.dtype)
 
 
 @operator("Attention", since=23)
@@ -124,7 +126,7 @@ def flex_attention(
     score_mod: Subgraph | None = None,
     softmax_precision: int | None = None,
 ) -> Tensor:
-    scores = tile.cast(_scores(q, k, scale), _precision(softmax_precision, q))
+    scores = tile.cast(scores_of(q, k, scale), _precision(softmax_precision, q))
     weights = _modified("prob_mod", prob_mod, softmax(_modified("score_mod", score_mod, scores)))
     return tile.demote(_mixed(widen(weights), v), q.dtype)
 
@@ -141,7 +143,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _by_head(x, num_heads if x.rank == 3 else None)
+    heads = by_head(x, num_heads if x.rank == 3 else None)
     *rows, width = heads.shape
     turned = rotary_embedding_dim or width
     require(0 <= turned <= width and not turned % 2, "the rotated size is odd or out of range")
@@ -164,7 +166,7 @@ def rotary_embedding(
         pairs = tile.concat([tile.reshape(part, (*rows, half, 1)) for part in parts], 4)
         parts = [tile.reshape(pairs, (*rows, turned))]
     y = tile.concat([*parts, tile.narrow(heads, 3, turned, width - turned)], 3)
-    return _packed(y) if x.rank == 3 else y
+    return joined_heads(y) if x.rank == 3 else y
 
 
 def split_heads(x: Tensor, heads: Size) -> Tensor:
@@ -178,7 +180,7 @@ def default_scale(width: Size, dtype: DType) -> Tensor:
     return tile.cast(1 / tile.sqrt(tile.scalar(width, FLOAT64)), dtype)
 
 
-def _by_head(x: Tensor, heads: int | None) -> Tensor:
+def by_head(x: Tensor, heads: int | None) -> Tensor:
     """As [batch, head, token, width]."""
     if x.rank == 4:
         fits = heads is None or tile.same(x.shape[1], heads)
@@ -188,7 +190,8 @@ def _by_head(x: Tensor, heads: int | None) -> Tensor:
     return tile.move_axis(split_heads(x, heads or 0), 2, 1)
 
 
-def _packed(x: Tensor) -> Tensor:
+def joined_heads(x: Tensor) -> Tensor:
+    """As [batch, token, head * width]."""
     batch, heads, tokens, width = x.shape
     return tile.reshape(tile.move_axis(x, 1, 2), (batch, tokens, heads * width))
 
@@ -201,7 +204,7 @@ def _head_indexes(x: Tensor, shared: Tensor) -> tuple[Index, Index, Index, Index
     return Index("n", x.shape[0]), h, g, Index("i", x.shape[2])
 
 
-def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+def scores_of(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     require_float(q)
     require_rank("Q", q, 4)
     require_rank("K", k, 4)
@@ -214,6 +217,30 @@ def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return tile.reshape(scores, (*q.shape[:3], j.extent))
 
 
+def soft_capped(scores: Tensor, softcap: float) -> Tensor:
+    return tile.tanh(scores / softcap) * softcap if softcap > 0 else scores
+
+
+def only_visible(scores: Tensor, conditions: Sequence[Tensor], hidden: float = -math.inf) -> Tensor:
+    """The scores, with `hidden` where any of the conditions fails."""
+    if not conditions:
+        return scores
+    return tile.where(functools.reduce(Tensor.__and__, conditions), scores, hidden)
+
+
+def attend(scores: Tensor, v: Tensor, sink: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The values mixed by the softmax of the scores, and that softmax. Both are 0 without keys.
+
+    A `sink` is the score of one more key, whose value is 0.
+    """
+    top = tile.maximum(max_along(scores, [3]), float(np.finfo(scores.dtype).min))
+    weights = tile.exp(scores - top)
+    # The top score alone adds 1 to the sum, unless it is -inf.
+    total = tile.maximum(sum_along(weights, [3]), 1)
+    share = 1 / (total if sink is None else total + tile.exp(sink - top))
+    return _mixed(weights, v) * share, weights * share
+
+
 def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     require_rank("V", v, 4)
     require_shape("V", v, (weights.shape[0], v.shape[1], weights.shape[3], v.shape[3]))
@@ -223,7 +250,7 @@ def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     return tile.reshape(y, (*weights.shape[:3], c.extent))
 
 
-def _with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+def with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
     """The scores plus a mask of numbers, and the condition for a key to be visible."""
     if mask is None:
         return scores, []
@@ -236,14 +263,6 @@ def _with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor
         return scores, [mask]
     # A hidden key must stay hidden even if its score is infinite or NaN.
     return scores + mask, [~tile.equal(mask, -math.inf)]
-
-
-def _softmax_factors(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """A factor per key and one per query, whose product is the softmax, or 0 if no key is seen."""
-    top = tile.maximum(max_along(scores, [3]), float(np.finfo(scores.dtype).min))
-    weights = tile.exp(scores - top)
-    # The top score alone adds 1 to the sum, unless it is -inf.
-    return weights, 1 / tile.maximum(sum_along(weights, [3]), 1)
 
 
 def _precision(softmax_precision: int | None, q: Tensor) -> DType:

@@ -33,6 +33,13 @@ def positions_within(indices: Tensor, size: Size) -> Tensor:
     return tile.checked(positions, outside, "an index is out of range")
 
 
+def counted_within(name: str, values: Tensor, limit: Size) -> Tensor:
+    """Integers that do not count from the end. One outside `[0, limit)` fails the run."""
+    values = as_indices(name, values)
+    outside = (values < 0) | (values >= limit)
+    return tile.checked(values, outside, f"a value in {name} is out of range")
+
+
 def element_positions(
     x: Tensor, indices: Tensor, axis: int
 ) -> tuple[tuple[Index, ...], list[Position]]:

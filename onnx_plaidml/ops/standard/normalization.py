@@ -41,9 +41,21 @@ def layer_normalization(
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> Tensor:
+    y, _ = simplified_layer_normalization(
+        x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type
+    )
+    return y
+
+
+@operator("SimplifiedLayerNormalization", since=1)
+def simplified_layer_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
+) -> tuple[Tensor, Tensor]:
+    """onnxruntime's forerunner of RMSNormalization, which it writes in ONNX's own domain."""
     x = _stashed(x, stash_type)
-    mean_square = mean_along(x * x, range(axis_of(axis, x.rank), x.rank))
-    return tile.demote(_affine(x * (1 / tile.sqrt(mean_square + epsilon)), scale), scale.dtype)
+    inverse_root = 1 / tile.sqrt(mean_along(x * x, range(axis_of(axis, x.rank), x.rank)) + epsilon)
+    y = tile.demote(_affine(x * inverse_root, scale), scale.dtype)
+    return y, tile.demote(inverse_root, dtype_of(stash_type))
 
 
 @operator("InstanceNormalization", since=1)

@@ -1,4 +1,8 @@
-"""Linear quantisation, and the products of quantised tensors."""
+"""Linear quantisation, and the products of quantised tensors.
+
+In every domain, codes become floats in `dequantized`, and integer matrices are multiplied in
+`integer_product`.
+"""
 
 from collections.abc import Sequence
 
@@ -36,9 +40,9 @@ def quantize_linear(
     dtype = dtype_of(output_dtype) if output_dtype else UINT8
     if zero_point is not None:
         require(not output_dtype or dtype == zero_point.dtype, "output_dtype is not the zero's")
-        dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
+        dtype, zero_point = zero_point.dtype, spread(zero_point, x, axis, block_size)
     working = float_type("precision", precision) if precision else _float_like(scale)
-    quotient = tile.cast(x, working) / _spread(convert(scale, working), x, axis, block_size)
+    quotient = tile.cast(x, working) / spread(convert(scale, working), x, axis, block_size)
     return _quantized(quotient, zero_point, dtype, saturate)
 
 
@@ -53,18 +57,24 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     if zero_point is not None:
-        zero_point = _spread(zero_point, x, axis, block_size)
+        zero_point = spread(zero_point, x, axis, block_size)
     dtype = float_type("output_dtype", output_dtype) if output_dtype else _float_like(scale)
-    working = dtypes.widened(dtype)
-    factor = _spread(convert(scale, working), x, axis, block_size)
-    return tile.cast(tile.cast(_centred(x, zero_point), working) * factor, dtype)
+    factor = spread(convert(scale, dtypes.widened(dtype)), x, axis, block_size)
+    return tile.cast(dequantized(x, factor, zero_point), dtype)
 
 
 @operator("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return quantized_by_range(x, range(x.rank), keep_axes=False)
+
+
+def quantized_by_range(
+    x: Tensor, axes: Sequence[int], keep_axes: bool = True
+) -> tuple[Tensor, Tensor, Tensor]:
+    """uint8 codes, and the scale and zero point that the cells along `axes` share."""
     require_float(x)
-    low = tile.minimum(tile.reduce(Aggregate.MIN, x, range(x.rank), keep_axes=False), 0)
-    high = tile.maximum(tile.reduce(Aggregate.MAX, x, range(x.rank), keep_axes=False), 0)
+    low = tile.minimum(tile.reduce(Aggregate.MIN, x, axes, keep_axes), 0)
+    high = tile.maximum(tile.reduce(Aggregate.MAX, x, axes, keep_axes), 0)
     scale = tile.where(tile.equal(low, high), 1, (high - low) / 255)
     zero_point = _quantized(-low / scale, None, UINT8)
     return _quantized(x / scale, zero_point, UINT8), scale, zero_point
@@ -74,9 +84,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    a_zero = None if a_zero is None else _per_row(a_zero, a)
-    b_zero = None if b_zero is None else _per_column(b_zero, b)
-    return matmul(_centred(a, a_zero), _centred(b, b_zero))
+    return integer_product(a, b, a_zero, b_zero)
 
 
 @operator("QLinearMatMul", since=10)
@@ -90,17 +98,14 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    left, right = _centred(a, _per_row(a_zero, a)), _centred(b, _per_column(b_zero, b))
-    if left.dtype != right.dtype:
-        left, right = tile.cast(left, FLOAT32), tile.cast(right, FLOAT32)
-    y = matmul(left, right)
-    rows, columns = _per_row(a_scale, a), _per_column(b_scale, b)
+    y = integer_product(a, b, a_zero, b_zero)
+    rows, columns = _per_row(a_scale, a), per_column(b_scale, b)
     # The product with a vector lacks that vector's axis.
     if b.rank == 1:
         rows = tile.reshape(rows, rows.shape[:-1])
     if a.rank == 1:
         columns = tile.reshape(columns, (*columns.shape[:-2], *columns.shape[-1:]))
-    return _requantized(y, rows, columns, _per_column(y_scale, y), _per_column(y_zero, y))
+    return requantized(y, rows, columns, per_column(y_scale, y), per_column(y_zero, y))
 
 
 @operator("ConvInteger", since=10)
@@ -118,8 +123,8 @@ def conv_integer(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     return conv(
-        _centred(x, None if x_zero is None else _spread(x_zero, x, 1)),
-        _centred(w, None if w_zero is None else _spread(w_zero, w, 0)),
+        _centred(x, None if x_zero is None else spread(x_zero, x, 1)),
+        _centred(w, None if w_zero is None else spread(w_zero, w, 0)),
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
@@ -150,8 +155,8 @@ def qlinear_conv(
 ) -> Tensor:
     require(x_scale.size == 1, "x_scale must be a scalar")
     y = conv(
-        _centred(x, _spread(x_zero, x, 1)),
-        _centred(w, _spread(w_zero, w, 0)),
+        _centred(x, spread(x_zero, x, 1)),
+        _centred(w, spread(w_zero, w, 0)),
         bias,
         auto_pad=auto_pad,
         dilations=dilations,
@@ -160,7 +165,21 @@ def qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    return _requantized(y, *(_spread(p, y, 1) for p in (x_scale, w_scale, y_scale, y_zero)))
+    return requantized(y, *(spread(p, y, 1) for p in (x_scale, w_scale, y_scale, y_zero)))
+
+
+def integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    """`(a - a_zero) @ (b - b_zero)` in int32, or in float32 if an operand is a narrow float."""
+    left = _centred(a, None if a_zero is None else _per_row(a_zero, a))
+    right = _centred(b, None if b_zero is None else per_column(b_zero, b))
+    if left.dtype != right.dtype:
+        left, right = tile.cast(left, FLOAT32), tile.cast(right, FLOAT32)
+    return matmul(left, right)
+
+
+def dequantized(codes: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Tensor:
+    """`(codes - zero_point) * scale` in the type of the scale. The three broadcast."""
+    return tile.cast(_centred(codes, zero_point), scale.dtype) * scale
 
 
 def _float_like(scale: Tensor) -> DType:
@@ -198,14 +217,14 @@ def _quantized(x: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int
     return convert(x, dtype, saturate)
 
 
-def _requantized(
+def requantized(
     sums: Tensor, a_scale: Tensor, b_scale: Tensor, y_scale: Tensor, y_zero: Tensor
 ) -> Tensor:
     factor = tile.cast(a_scale, FLOAT32) * tile.cast(b_scale, FLOAT32) / tile.cast(y_scale, FLOAT32)
     return _quantized(tile.cast(sums, FLOAT32) * factor, y_zero, y_zero.dtype)
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A per-tensor, per-axis or blocked scale or zero point, shaped to broadcast with `x`."""
     if parameter.size == 1:
         return tile.reshape(parameter, ())
@@ -231,7 +250,7 @@ def _per_row(parameter: Tensor, matrix: Tensor) -> Tensor:
     return _constant_along(-1, parameter, matrix)
 
 
-def _per_column(parameter: Tensor, matrix: Tensor) -> Tensor:
+def per_column(parameter: Tensor, matrix: Tensor) -> Tensor:
     return _constant_along(-2, parameter, matrix)
 
 

@@ -13,6 +13,7 @@ from onnx_plaidml.ops.standard.gate_activations import GateActivation, gate_acti
 from onnx_plaidml.ops.standard.gathering import sequence_lengths
 from onnx_plaidml.tile import Index, Tensor
 
+LSTM_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -34,11 +35,11 @@ def rnn(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> list[Tensor]:
-    layer = _Layer(1, x, w, r, bias, lengths, direction, hidden_size, layout)
+    layer = Layer(1, x, w, r, bias, lengths, direction, hidden_size, layout)
     (f,) = layer.activations(["Tanh"], activations, activation_alpha, activation_beta)
 
     def advance(from_x: list[Tensor], h: Tensor) -> list[Tensor]:
-        return [f(_clipped(from_x[0] + _product(h, layer.r), clip))]
+        return [f(_clipped(from_x[0] + layer.from_state(h), clip))]
 
     return layer.run(advance, layer.input_bias + layer.recurrent_bias, initial_h)
 
@@ -63,7 +64,7 @@ def gru(
     output_sequence: int = 0,
 ) -> list[Tensor]:
     direction = "forward" if direction == "foward" else direction  # version 1's default
-    layer = _Layer(3, x, w, r, bias, lengths, direction, hidden_size, layout)
+    layer = Layer(3, x, w, r, bias, lengths, direction, hidden_size, layout)
     f, g = layer.activations(["Sigmoid", "Tanh"], activations, activation_alpha, activation_beta)
     gate_weights = layer.r if linear_before_reset else tile.narrow(layer.r, 1, 0, 2 * layer.hidden)
     new_weights = tile.narrow(layer.r, 1, 2 * layer.hidden, layer.hidden)
@@ -108,13 +109,25 @@ def lstm(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> list[Tensor]:
-    layer = _Layer(4, x, w, r, bias, lengths, direction, hidden_size, layout)
-    defaults = ["Sigmoid", "Tanh", "Tanh"]
-    f, g, squash = layer.activations(defaults, activations, activation_alpha, activation_beta)
+    layer = Layer(4, x, w, r, bias, lengths, direction, hidden_size, layout)
+    functions = layer.activations(LSTM_ACTIVATIONS, activations, activation_alpha, activation_beta)
+    return run_lstm(layer, functions, initial_h, initial_c, peepholes, clip, input_forget)
+
+
+def run_lstm(
+    layer: "Layer",
+    functions: Sequence[Callable[[Tensor], Tensor]],
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    clip: float | None,
+    input_forget: int,
+) -> list[Tensor]:
+    f, g, squash = functions
     peeks = [] if peepholes is None else layer.gates(layer.per_unit("P", peepholes, 3), 3)
 
     def advance(from_x: list[Tensor], h: Tensor, c: Tensor) -> list[Tensor]:
-        sums = [a + b for a, b in zip(from_x, layer.gates(_product(h, layer.r), 4), strict=True)]
+        sums = [a + b for a, b in zip(from_x, layer.gates(layer.from_state(h), 4), strict=True)]
 
         def gate(number: int, cell: Tensor) -> Tensor:
             return f(_clipped(sums[number] + peeks[number] * cell if peeks else sums[number], clip))
@@ -127,7 +140,7 @@ def lstm(
     return layer.run(advance, layer.input_bias + layer.recurrent_bias, initial_h, initial_c)
 
 
-class _Layer:
+class Layer:
     """What the three operators share. Inside a step, tensors are [direction, batch, unit]."""
 
     def __init__(
@@ -183,15 +196,20 @@ class _Layer:
         pairs = zip(forward, last, strict=False)
         return [a if a == b else functools.partial(_by_direction, a, b) for a, b in pairs]
 
+    def from_input(self, x: Tensor) -> Tensor:
+        """X W for all steps, as [step, direction, batch, unit]."""
+        t, n, k = tile.indexes("x", x.shape)
+        d, u = Index("d", self._directions), Index("u", self._w.shape[1])
+        return tile.sum_over((t, d, n, u), x[t, n, k] * self._w[d, u, k])
+
+    def from_state(self, h: Tensor) -> Tensor:
+        return _product(h, self.r)
+
     def run(
         self, advance: Callable[..., list[Tensor]], bias: Tensor, *initial: Tensor | None
     ) -> list[Tensor]:
         """Y and the last states, from `states = advance(gates of X W + bias, *states)`."""
-        t, n, k = tile.indexes("x", self._x.shape)
-        d, u = Index("d", self._directions), Index("u", self._w.shape[1])
-        inputs = self._in_turn(
-            tile.sum_over((t, d, n, u), self._x[t, n, k] * self._w[d, u, k]) + bias
-        )
+        inputs = self._in_turn(self.from_input(self._x) + bias)
         live = self._live()
         live_in_turn = None if live is None else self._in_turn(live)
 
