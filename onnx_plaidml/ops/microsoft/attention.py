@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import INT64
 from onnx_plaidml.graph import Node
@@ -140,6 +142,7 @@ def multi_head_attention(
     require(is_aligned, "unidirectional needs one new key for each query")
     k, v = _with_past(k, v, past_key, past_value)
     y, scores = _attention(q, k, v, mask, score_bias, mask_filter_value, scale, unidirectional)
+    scores = tile.maximum(scores, float(np.finfo(scores.dtype).min))  # as onnxruntime shows them
     return [tile.demote(result, query.dtype) for result in (y, k, v, scores)]
 
 

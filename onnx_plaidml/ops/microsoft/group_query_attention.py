@@ -93,6 +93,8 @@ def group_query_attention(
     starts, ends = _spans(last_positions, query_counts, q, k, past_key, total)
     positions = starts + tile.iota(q.shape[2])
     if do_rotary:
+        if position_ids is not None and query_counts is None:
+            position_ids = _counted_on_in_a_prompt(position_ids, total)
         tables = _rotations(cos, sin, positions, position_ids, total)
         q, k = (_rotated(x, *tables, rotary_interleaved) for x in (q, k))
     # Without counts, the padding of a first prompt enters the cache too.
@@ -175,6 +177,17 @@ def _spans(
 def _column(name: str, x: Tensor, batch: Size) -> Tensor:
     require(tile.same(x.size, batch), f"{name} must have one value for each sequence")
     return tile.reshape(tile.cast(as_indices(name, x), INT64), (batch, 1))
+
+
+def _counted_on_in_a_prompt(positions: Tensor, total: Size) -> Tensor:
+    """A first prompt's positions count on from the very first one."""
+    require_rank("position_ids", positions, 2)
+    positions, tokens = tile.cast(as_indices("position_ids", positions), INT64), positions.shape[1]
+    if positions.size == 0:
+        return positions
+    first = tile.narrow(tile.narrow(positions, 0, 0, 1), 1, 0, 1)
+    is_prompt = tile.equal(tile.scalar(total - tokens, INT64), 0)
+    return tile.where(is_prompt, first + tile.iota(tokens), positions)
 
 
 def _rotations(

@@ -6,6 +6,7 @@ from onnx_plaidml import tile
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.ops.common.checks import axes_of, axis_of, require, require_channels
 from onnx_plaidml.ops.common.precision import require_float
+from onnx_plaidml.ops.common.windows import slide
 from onnx_plaidml.ops.microsoft.shared import DOMAIN, single
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.standard import activations, pooling, quantization
@@ -166,15 +167,22 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    y = pooling.average_pool(
-        _decoded(_by_channel(x, channels_last), x_scale, x_zero),
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
+    """Unlike AveragePool's, this `count_include_pad` also counts what `ceil_mode` adds."""
+    image = _decoded(_by_channel(x, channels_last), x_scale, x_zero)
+    if count_include_pad:
+        window = slide(image.shape[2:], kernel_shape, auto_pad, None, pads, strides, ceil_mode)
+        planes = tile.indexes("p", image.shape[:2])
+        total = tile.sum_over((*planes, *window.outputs), image[*planes, *window.positions])
+        y = total / tile.product(kernel_shape)
+    else:
+        y = pooling.average_pool(
+            image,
+            kernel_shape=kernel_shape,
+            auto_pad=auto_pad,
+            ceil_mode=ceil_mode,
+            pads=pads,
+            strides=strides,
+        )
     return _laid_out(_encoded(y, y_scale, y_zero, x.dtype), channels_last)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_attribute
 
 from onnx_plaidml import backend
@@ -81,6 +82,8 @@ def model_of(op_type, draw, inputs, options):
     clashing = options.pop("attributes", {})  # with the names of node_model's own parameters
     model, feeds = support.node_model(op_type, inputs, **options)
     model.graph.node[0].attribute.extend(itertools.starmap(make_attribute, clashing.items()))
+    if op_type == "MultiHeadAttention" and len(model.graph.output) == 4:
+        model.graph.output[3].type.tensor_type.elem_type = TensorProto.FLOAT  # it is not inferred
     for info in model.graph.input:  # onnxruntime's shape inference needs the sizes of weights
         if int(info.name[1:]) in fixed:
             for dim, size in zip(

@@ -33,7 +33,7 @@ def test_group_query_attention(draw):
     inputs += [ends - 1, np.int32(total)]
     turned = draw.pick(0, 16, width)
     rotary = [draw.weights(12, turned // 2) for _ in range(2)]
-    positions = draw.maybe(draw.integers(0, 11, batch, tokens, dtype=np.int64))
+    positions = draw.maybe(draw.integers(0, 7, batch, tokens, dtype=np.int64))
     inputs += [*rotary, positions] if turned else [None] * 3
     inputs.append(draw.maybe(draw.floats(draw.pick(1, batch), draw.pick(1, heads), tokens, total)))
     inputs.append(draw.maybe(draw.weights(heads)))
@@ -76,6 +76,14 @@ def test_padded_queries(rows, ends, total, counts, engine):
     for n, (end, count) in enumerate(zip(ends, counts or ends, strict=True)):
         assert_close(got[0][n, :count], want[0][n, :count])
         assert_close([x[n, :, :end] for x in got[1:]], [x[n, :, :end] for x in want[1:]])
+
+
+@pytest.mark.parametrize(("rows", "total"), [(0, 4), (8, 4), (8, 8)])
+def test_padded_queries_with_positions(rows, total):
+    inputs = [*step(4, rows, [4, 3], total), random(12, 8), random(12, 8, seed=1)]
+    inputs += [np.int64([[5, 1, 7, 2], [3, 0, 6, 4]]), *[None] * 6, np.int32([4, 3])]
+    got, want = both(inputs, "numpy", do_rotary=1)
+    assert_close(got[0][:, :3], want[0][:, :3])
 
 
 @pytest.mark.parametrize("tokens", [1, 3, 5])
