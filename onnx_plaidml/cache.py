@@ -6,6 +6,7 @@ No trouble with the disk is an error. An entry that is missing or damaged is sim
 import contextlib
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import platformdirs
@@ -13,8 +14,12 @@ import platformdirs
 from onnx_plaidml import drafts
 from onnx_plaidml.errors import InputError
 
+ENTRY, BLOB = ".entry", ".blob"
+
 _VERSION = "v1"
-_DEFAULT_BYTES = 2**29
+_FEWEST_DEFAULT_BYTES, _MOST_DEFAULT_BYTES = 2**29, 2**36
+_DEFAULT_SHARE_OF_DISK = 0.1
+_MOST_FILES = 20_000  # each process that writes lists them once
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _BLOCK_BYTES = 4096
 
@@ -27,7 +32,7 @@ def root() -> Path:
 
 
 def read(key: str) -> bytes | None:
-    path = _path(key)
+    path = path_of(key)
     try:
         stored = path.read_bytes()
     except OSError:
@@ -35,24 +40,42 @@ def read(key: str) -> bytes | None:
     data = stored[_DIGEST_BYTES:]
     if stored[:_DIGEST_BYTES] != _digest(path, data):
         return None
-    with contextlib.suppress(OSError):
-        os.utime(path)  # the entries used longest ago go first
+    note_use(path)
     return data
 
 
-def write(key: str, data: bytes) -> None:
-    path, capacity = _path(key), _capacity()
-    size = _on_disk(_DIGEST_BYTES + len(data))
+def write(key: str, data: bytes) -> bool:
+    """Whether the entry could be kept."""
+    path = path_of(key)
     with contextlib.suppress(OSError):
-        # Listing a full cache is slow, so one trim makes room for many entries.
-        room = _room_until_trim.get(path.parent, 0)
-        if size > room:
-            room = max(size, capacity // 16) if size <= capacity else 0
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _trim(path.parent, capacity - room)
-        if size <= room:
-            _room_until_trim[path.parent] = room - size
+        if make_room(_DIGEST_BYTES + len(data)):
             replace(path, _digest(path, data) + data)
+            return True
+    return False
+
+
+def note_use(path: Path) -> None:
+    """The files that were used longest ago go first."""
+    with contextlib.suppress(OSError):
+        os.utime(path)
+
+
+def make_room(size: int) -> bool:
+    """Whether a file of this size may now be added. Raises OSError."""
+    folder, size, chosen = root() / _VERSION, _on_disk(size), _chosen_capacity()
+    if chosen is not None and size > chosen:
+        return False
+    # Listing a full cache is slow, so one trim makes room for many entries.
+    room = _room_until_trim.get(folder, 0)
+    if size > room or not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        capacity = _default_capacity(folder) if chosen is None else chosen
+        if size > capacity:
+            return False
+        room = max(size, capacity // 16)
+        _trim(folder, capacity - room)
+    _room_until_trim[folder] = room - size
+    return True
 
 
 def replace(path: Path, data: bytes) -> None:
@@ -61,9 +84,9 @@ def replace(path: Path, data: bytes) -> None:
         draft.write_bytes(data)
 
 
-def _path(key: str) -> Path:
+def path_of(key: str, suffix: str = ENTRY) -> Path:
     name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:40]
-    return root() / _VERSION / f"{name}.entry"
+    return root() / _VERSION / f"{name}{suffix}"
 
 
 def _digest(path: Path, data: bytes) -> bytes:
@@ -71,12 +94,17 @@ def _digest(path: Path, data: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + data).digest()
 
 
-def _capacity() -> int:
+def _chosen_capacity() -> int | None:
     text = os.environ.get("ONNX_PLAIDML_CACHE_BYTES", "").strip()
     try:
-        return max(int(float(text)), 0) if text else _DEFAULT_BYTES
+        return max(int(float(text)), 0) if text else None
     except (ValueError, OverflowError):
         raise InputError(f"ONNX_PLAIDML_CACHE_BYTES must be a number, not {text!r}") from None
+
+
+def _default_capacity(folder: Path) -> int:
+    share = int(shutil.disk_usage(folder).total * _DEFAULT_SHARE_OF_DISK)
+    return min(max(share, _FEWEST_DEFAULT_BYTES), _MOST_DEFAULT_BYTES)
 
 
 def _on_disk(size: int) -> int:
@@ -86,13 +114,13 @@ def _on_disk(size: int) -> int:
 def _trim(folder: Path, size: int) -> None:
     files = []
     for path in folder.iterdir():
-        if path.suffix == ".entry" or path.name.startswith(drafts.PREFIX):
+        if path.suffix in (ENTRY, BLOB) or path.name.startswith(drafts.PREFIX):
             with contextlib.suppress(OSError):  # another process may be trimming too
                 status = path.stat()
                 files.append((status.st_mtime, _on_disk(status.st_size), path))
     total = 0
-    for _, taken, path in sorted(files, reverse=True):
+    for count, (_, taken, path) in enumerate(sorted(files, reverse=True)):
         total += taken
-        if total > size:
+        if total > size or count >= _MOST_FILES:
             with contextlib.suppress(OSError):
                 path.unlink()

@@ -2,18 +2,16 @@
 
 import copy
 import enum
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 
 from onnx_plaidml import backend
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ModelSource, ValueInfo
-from onnx_plaidml.graph.loading import read
+from onnx_plaidml.graph.loading import opened
 from onnx_plaidml.graph.scopes import text
 
 _PROVIDER = "PlaidMLExecutionProvider"
@@ -86,7 +84,9 @@ class InferenceSession:
         provider_options: Sequence[Any] | None = None,
         **options: Any,
     ) -> None:
-        model, reader = read(path_or_bytes, options.get("external_data_dir"))
+        with opened(path_or_bytes, options.get("external_data_dir")) as source:
+            self._rep = backend.prepare(cast(ModelSource, source), **options)
+        model = source.model
         self._metadata = ModelMetadata(
             text(model.producer_name),
             text(model.graph.name),
@@ -96,12 +96,6 @@ class InferenceSession:
             model.model_version,
             {text(entry.key): text(entry.value) for entry in model.metadata_props},
         )
-        # Only the path tells where a linked model's external data may be.
-        is_linked = (
-            isinstance(path_or_bytes, str | os.PathLike) and Path(path_or_bytes).is_symlink()
-        )
-        options["external_data_dir"] = reader.folder
-        self._rep = backend.prepare(path_or_bytes if is_linked else model, **options)
 
     def run(
         self,

@@ -1,13 +1,14 @@
 """Convert a ModelProto to a Graph, inlining the model's functions. The proto is only read."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import onnx
 
-from onnx_plaidml import limits
+from onnx_plaidml import blobs, limits
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph.aliases import without_identities
@@ -16,6 +17,7 @@ from onnx_plaidml.graph.model import Graph, Node, ValueInfo
 from onnx_plaidml.graph.ordering import sorted_nodes
 from onnx_plaidml.graph.scopes import Scope, UnusedNames, text
 from onnx_plaidml.graph.tensors import TensorReader, dtype_of
+from onnx_plaidml.parallel import in_threads
 
 _OBSOLETE_ATTRIBUTES = frozenset({"consumed_inputs"})  # a memory hint of the first opsets
 _FunctionId: TypeAlias = tuple[str, str, str]
@@ -64,7 +66,9 @@ class _Converter:
     def graph(self, proto: onnx.GraphProto, context: _Context) -> Graph:
         scope = context.scope
         inputs = tuple(value_info(scope.define(text(i.name)), i.type) for i in proto.input)
-        weights = {t.name: self._array(t) for t in proto.initializer}
+        tensors = list(proto.initializer)
+        in_threads(self._array, [t for t in tensors if math.prod(t.dims) >= blobs.SMALLEST // 4])
+        weights = {t.name: self._array(t) for t in tensors}
         weights |= {t.values.name: self._array(t) for t in proto.sparse_initializer}
         initializers = {scope.define(text(name)): array for name, array in weights.items()}
         given = {*initializers, *(info.name for info in inputs)}

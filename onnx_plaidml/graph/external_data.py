@@ -3,18 +3,22 @@
 import re
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
 import onnx
 
-from onnx_plaidml.dtypes import UINT8, Array
+from onnx_plaidml.dtypes import Array
 from onnx_plaidml.errors import ModelError
+from onnx_plaidml.graph.file_parts import SharedFile
 from onnx_plaidml.graph.scopes import text
 
 _SHARED_BLOB = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}")
 
 
 def read_external(
-    tensor: onnx.TensorProto, size: int, folder: Path | None, real_folder: Path | None
+    tensor: onnx.TensorProto,
+    size: int,
+    folder: Path | None,
+    real_folder: Path | None,
+    is_kept: bool,
 ) -> Array:
     """The tensor's `size` bytes. If the model's file is a link, it really is in `real_folder`."""
     entries = {entry.key: text(entry.value) for entry in tensor.external_data}
@@ -39,10 +43,7 @@ def read_external(
             if file.peek().startswith(b"version https://git-lfs"):
                 raise ModelError(f"{shown} is a Git LFS pointer; fetch it with `git lfs pull`")
             if offset + size <= (available := path.stat().st_size):
-                data = np.empty(size, UINT8)
-                file.seek(offset)
-                if file.readinto(data.data) == size:
-                    return data
+                return SharedFile(file).part(offset, size, is_kept)
     except (OSError, RuntimeError, UnicodeError) as error:  # RuntimeError: a loop of links
         reason = getattr(error, "strerror", error)
         raise ModelError(f"cannot open its external data file {location!r}: {reason}") from error

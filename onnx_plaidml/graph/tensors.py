@@ -12,9 +12,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from onnx_plaidml import blobs
 from onnx_plaidml.dtypes import BOOL, STRING, UINT8, Array, DType, is_integer
 from onnx_plaidml.errors import Error, ModelError
 from onnx_plaidml.graph.external_data import read_external
+from onnx_plaidml.graph.file_parts import SharedFile
+from onnx_plaidml.graph.wire import Outline
 from onnx_plaidml.limits import require_room
 
 
@@ -39,6 +42,10 @@ class TensorReader:
     """Where external data is, if that is known."""
     real_folder: Path | None = None
     """Where the model's file really is, if it is a link."""
+    keeps: bool = False
+    """Whether large tensors become blobs, which suits those that are held for long."""
+    outlined: tuple[Outline, SharedFile] | None = None
+    """Set if the tensors are those of an outline."""
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
         """A read-only array that shares no memory with the proto."""
@@ -46,11 +53,12 @@ class TensorReader:
             dtype = dtype_of(tensor.data_type)
             size = _stored_size(tensor.dims, dtype)
             if raw := tensor.raw_data:  # each use of the field makes a copy
-                array = _from_bytes(np.frombuffer(raw, UINT8), size, tensor)
+                array = _from_bytes(self._raw(raw), size, tensor)
             elif tensor.data_location == onnx.TensorProto.EXTERNAL:
                 array = _from_bytes(self._external(tensor), size, tensor)
             else:
                 array = _from_lists(tensor, size, dtype)
+            array = self._kept(array)
         array.flags.writeable = False
         return array
 
@@ -68,7 +76,7 @@ class TensorReader:
                 raise ModelError("an index is outside its shape")
             offsets = np.ravel_multi_index(tuple(cells.T), shape) if cells.ndim == 2 else cells
             array.reshape(-1)[offsets] = values
-        return array
+        return self._kept(array)
 
     def with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
         """A copy of an external tensor that holds its data."""
@@ -78,11 +86,19 @@ class TensorReader:
             loaded.name = tensor.name
         return loaded
 
+    def _kept(self, array: Array) -> Array:
+        return blobs.kept(array) if self.keeps else array
+
+    def _raw(self, raw_data: bytes) -> Array:
+        if self.outlined and (where := self.outlined[0].range_of(raw_data)):
+            return self.outlined[1].part(*where, self.keeps)
+        return np.frombuffer(raw_data, UINT8)
+
     def _external(self, tensor: onnx.TensorProto) -> Array:
         dtype = dtype_of(tensor.data_type)
         require_room(tensor.dims, dtype)
         return read_external(
-            tensor, _stored_size(tensor.dims, dtype), self.folder, self.real_folder
+            tensor, _stored_size(tensor.dims, dtype), self.folder, self.real_folder, self.keeps
         )
 
 

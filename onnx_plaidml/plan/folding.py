@@ -1,12 +1,13 @@
 """Compute the statements that depend only on constants, within the limits on folding."""
 
 import math
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_plaidml import dtypes, limits, tile
+from onnx_plaidml import blobs, dtypes, limits, tile
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes
@@ -26,6 +27,7 @@ class Folder:
         self._kept = 0
         self._digits: dict[int, tuple[Array, Array]] = {}
         """By the `id` of each 16-bit result: the result, and what it was before rounding."""
+        self._made = weakref.WeakSet[t.Constant]()
 
     def folded(self, tensor: t.Tensor) -> t.Tensor:
         """The statement as a constant, if its operands and sizes are known."""
@@ -40,9 +42,18 @@ class Folder:
         if isinstance(tensor, t.Contraction):
             self._require_terms([index.extent for index in (*tensor.axes, *tensor.reduced)])
         try:
-            return self._computed(tensor, arrays)
+            result = self._computed(tensor, arrays)
         except NeedsSizes:
             return tensor
+        if isinstance(result, t.Constant) and id(result.array) not in self._digits:
+            self._made.add(result)
+        return result
+
+    def set_aside(self) -> None:
+        """Take the results that are still needed out of memory, as the model's weights are."""
+        for constant in list(self._made):
+            object.__setattr__(constant, "array", blobs.set_aside(constant.array))
+        self._made.clear()
 
     def _computed(self, tensor: t.Tensor, arrays: Sequence[Array]) -> t.Tensor:
         known = [self._digits.get(id(array), (array, array))[1] for array in arrays]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx_plaidml import ops, tile
+from onnx_plaidml import blobs, ops, tile
 from onnx_plaidml.dtypes import INT32, Array, DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
@@ -41,6 +41,8 @@ class Lowering:
     def add(self, node: Node) -> None:
         implementation = ops.resolve(node)
         inputs = list(map(self.tensor, node.needs))
+        for array in _arrays(inputs):
+            blobs.reading(array)
         with blaming(node), sizes_for(node, inputs, self._dimensions):
             arguments = [
                 self._argument(implementation, position, name) if name else None
@@ -59,6 +61,7 @@ class Lowering:
             finished = self._finish_all(list(named.values()), node)
             if made := _arrays(finished):
                 self._folder.keep(made, [*_arrays(inputs), *node.attributes.values()])
+            self._folder.set_aside()
         self.tensors.update(zip(named, finished, strict=True))
 
     def tensor(self, name: str) -> t.Tensor:
@@ -109,7 +112,8 @@ class Lowering:
             self._add_check(tensor, node)
             return tensor.source
         tensor = label(self._folder.folded(tensor), node)
-        self._finished.add(tensor)
+        if not isinstance(tensor, t.Constant):  # the steps of a folding must not stay in memory
+            self._finished.add(tensor)
         return tensor
 
     def _add_check(self, check: t.Checked, node: Node) -> None:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onnx_plaidml import blobs
 from onnx_plaidml.dtypes import FLOAT32, Array, DType
 
 _ALIGNMENT = 128
@@ -22,6 +23,7 @@ class Given:
     array: Array
 
     def __call__(self) -> Array:
+        blobs.reading(self.array)
         return np.ascontiguousarray(self.array)
 
 

@@ -43,7 +43,7 @@ class ModuleExecutable:
         self._times: list[Timed] = []
         self._recorded: list[Recorded] = []
         constants = {n: b.contents for n, b in enumerate(module.buffers) if b.contents}
-        self._weights = storage.all_weights(constants.values())
+        self._weights = storage.all_weights(list(constants.values()))
         for number, weights in zip(constants, self._weights, strict=True):
             queue.bind(number, weights.memory)
         self._inlets = [Inlet(storage, queue, [number]) for number in module.inputs]

@@ -1,25 +1,23 @@
 """The memory of one device, which all its executables share."""
 
-import concurrent.futures
-import contextlib
 import weakref
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from onnx_plaidml import blobs
 from onnx_plaidml.compiler.ir.recipes import Recipe
+from onnx_plaidml.digests import digest
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.device_tensor import DeviceTensor
 from onnx_plaidml.engines.runtime.driver import Driver, Memory
-from onnx_plaidml.engines.runtime.host_arrays import as_bytes
+from onnx_plaidml.engines.runtime.host_arrays import ALIGNMENT, as_bytes
 from onnx_plaidml.locks import new_lock
+from onnx_plaidml.parallel import in_threads
 
 _SMALLEST_ALLOCATION = 64  # OpenCL has no empty buffers
-_SAMPLED_BYTES = 256
-_COMPARED_AT_ONCE = 4 * 1024 * 1024
 _FEWEST_FOR_THREADS = 16
-_PACKING_THREADS = 3  # each holds a copy of one tensor
 _MAX_POOLED_BUFFERS = 512
 _MAX_POOLED_BYTES = 96 * 1024 * 1024
 
@@ -29,39 +27,29 @@ class Weights:
     """A constant on the device. It stays there as long as an executable holds this."""
 
     memory: Memory
+    cells: Array
+    """The same bytes on the host. Many are in a blob, which takes no memory beside a GPU."""
 
 
 class Storage:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._lock = new_lock()
-        self._weights = weakref.WeakValueDictionary[tuple[int, bytes], Weights]()
+        self._weights = weakref.WeakValueDictionary[tuple[str, int], Weights]()
+        self._by_recipe = weakref.WeakValueDictionary[str, Weights]()
         self._pool = _Pool()
 
     def allocate(self, size: int, headroom: int = 0) -> Memory:
         largest = self.driver.largest
         return self.driver.allocate(max(min(size + headroom, largest), size, _SMALLEST_ALLOCATION))
 
-    def all_weights(self, makers: Collection[Recipe]) -> list[Weights]:
-        """Packing, hashing and copying release the GIL, so a model's many weights use threads."""
-        if len(makers) >= _FEWEST_FOR_THREADS:
-            # No thread can be started once the main one has ended, or when memory is short.
-            with (
-                contextlib.suppress(RuntimeError),
-                concurrent.futures.ThreadPoolExecutor(_PACKING_THREADS) as pool,
-            ):
-                return list(pool.map(lambda make: self.weights(make()), makers))
-        return [self.weights(make()) for make in makers]
-
-    def weights(self, array: Array) -> Weights:
-        """Constants are known by their bytes, since each lowering folds and packs them anew."""
-        cells = as_bytes(array)
-        key = cells.size, cells[:: cells.size // _SAMPLED_BYTES | 1].tobytes()
-        with self._lock:
-            weights = self._weights.get(key)
-            if weights is None or not self._holds(weights.memory, cells):
-                weights = self._weights[key] = Weights(self._constant(cells))
-            return weights
+    def all_weights(self, recipes: Sequence[Recipe]) -> list[Weights]:
+        try:
+            if len(recipes) < _FEWEST_FOR_THREADS:
+                return list(map(self._made, recipes))
+            return in_threads(self._made, recipes)
+        finally:
+            blobs.finish_reading()
 
     def tensor(self, shape: tuple[int, ...], dtype: DType, size: int) -> "StoredTensor":
         """A tensor of `size` bytes for a kernel to fill, in the memory of a dropped one if any."""
@@ -84,17 +72,32 @@ class Storage:
                 self.driver.download(as_bytes(array), tensor.memory)
         return array
 
-    def _holds(self, memory: Memory, cells: Array) -> bool:
-        for start in range(0, cells.size, _COMPARED_AT_ONCE):
-            expected = cells[start : start + _COMPARED_AT_ONCE]
-            found = np.empty_like(expected)
-            self.driver.download(found, memory, start)
-            if not np.array_equal(found, expected):
-                return False
-        return True
+    def _made(self, recipe: Recipe) -> Weights:
+        """Each lowering writes its recipes anew, so they are known by what they hold."""
+        key = digest(recipe)
+        weights = self._by_recipe.get(key)
+        if weights is None or not _is_intact(weights.cells):
+            weights = self._by_recipe[key] = self._holding(as_bytes(recipe()))
+        return weights
 
-    def _constant(self, cells: Array) -> Memory:
-        return self.driver.upload(cells) if cells.size else self.allocate(0)
+    def _holding(self, cells: Array) -> Weights:
+        """Other recipes may have given the same bytes."""
+        blob = blobs.blob_of(cells)
+        if blob and (blob.offset_of(cells) % ALIGNMENT or cells.size < blobs.SMALLEST):
+            cells = cells.copy()
+        cells = blobs.kept(cells)
+        key = digest(cells), id(blobs.blob_of(cells))
+        with self._lock:
+            if (weights := self._weights.get(key)) is None:
+                blobs.reading(cells)
+                memory = self.driver.upload(cells) if cells.size else self.allocate(0)
+                weights = self._weights[key] = Weights(memory, cells)
+            return weights
+
+
+def _is_intact(cells: Array) -> bool:
+    blob = blobs.blob_of(cells)
+    return blob is None or blobs.find(blob.name) is blob
 
 
 class _Pool:

@@ -1,0 +1,67 @@
+"""A name for a value that follows from all that it holds, and is the same in every process."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onnx_plaidml import blobs
+from onnx_plaidml.dtypes import Array
+
+_PLAIN = frozenset({str, int, bool, bytes, type(None)})
+
+
+def digest(value: Any) -> str:
+    """For numbers, text, arrays, types, collections and dataclasses. Raises TypeError otherwise."""
+    return hashlib.sha256(repr(_plain(value)).encode()).hexdigest()
+
+
+def without_repeats(array: Array) -> Array:
+    """The cells that a broadcast really has."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+@functools.cache
+def field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _plain(value: Any) -> Any:
+    kind: Any = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is tuple or kind is list:
+        return [item if type(item) in _PLAIN else _plain(item) for item in value]
+    if kind is float:
+        return "float", struct.pack("d", value)
+    if kind is dict or isinstance(value, Mapping):
+        return "dict", [(_plain(key), _plain(item)) for key, item in value.items()]
+    if isinstance(value, set | frozenset):
+        return "set", sorted(repr(_plain(item)) for item in value)
+    if isinstance(value, np.ndarray):
+        return "array", _plain(value.dtype), value.shape, _contents(value)
+    if isinstance(value, np.dtype):
+        return "dtype", value.type.__name__, value.str
+    if isinstance(value, np.generic):
+        return "scalar", _plain(np.asarray(value))
+    if isinstance(value, enum.Enum):
+        parts: Any = value.name
+    elif isinstance(value, tuple):
+        parts = tuple(value)
+    else:
+        parts = [getattr(value, name) for name in field_names(kind)]
+    return kind.__module__, kind.__qualname__, _plain(parts)
+
+
+def _contents(array: Array) -> Any:
+    if (blob := blobs.blob_of(array)) is not None:
+        return blob.name, blob.offset_of(array), array.strides
+    cells = without_repeats(array)
+    if array.dtype.hasobject:
+        return cells.shape, _plain(cells.ravel().tolist())
+    return cells.shape, hashlib.sha256(cells.tobytes()).hexdigest()
