@@ -49,10 +49,10 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     results = [Place.new(tensor, is_output=True) for tensor in program.outputs]
     stages = stages_for(program, sources, results, target.rewrites)
     inputs, outputs = ([place.buffer for place in places] for places in (sources, results))
-    if target.options.stores_half:
-        stages = narrow_operands(stages, {*inputs, *outputs})
     ports = {*inputs, *outputs}
     stages = fuse_attention(stages, ports, target.rewrites.inline_functions)
+    if target.options.stores_half:
+        stages = narrow_operands(stages, ports)
     stages = join_projections(stages, ports)
     if target.rewrites.dot:
         stages = use_dot_products(stages, Dot(*target.rewrites.dot))

@@ -79,6 +79,8 @@ class MatrixUnit:
     passes: int = 1
     """With 3, float32 factors are split in two, and the smallest of the products is left out."""
     lanes: int = 32
+    chains: bool = False
+    """Whether a lane's sums can be its left factor in the next product, as attention needs."""
 
     @property
     def terms_in_a_word(self) -> int:
@@ -111,9 +113,10 @@ NVIDIA_FLOAT16 = MatrixUnit(
     cycles=2,
     loads_matrices=True,
     copies_asynchronously=True,
+    chains=True,
 )
 NVIDIA_INT8 = dataclasses.replace(
-    NVIDIA_FLOAT16, name="NVIDIA int8 matrices", operand=INT8, accumulator=INT32
+    NVIDIA_FLOAT16, name="NVIDIA int8 matrices", operand=INT8, accumulator=INT32, chains=False
 )
 NVIDIA_TF32 = dataclasses.replace(NVIDIA_FLOAT16, name="NVIDIA TF32 matrices", operand=FLOAT32)
 NVIDIA_FLOAT32 = dataclasses.replace(NVIDIA_TF32, name="NVIDIA float32 matrices", passes=3)

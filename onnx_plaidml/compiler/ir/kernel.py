@@ -115,6 +115,8 @@ class Operation(enum.Enum):
     """Two factors and sums give new sums."""
     LOAD = enum.auto()
     """The address of one line in each lane gives a word of each of four matrices."""
+    LOAD_TRANSPOSED = enum.auto()
+    """The same for matrices of 16-bit cells, of which each word gets two from one column."""
     COPY = enum.auto()
     """Start to fill 16 bytes of local memory from a second address, or if a flag is 0, zeros."""
     COMMIT = enum.auto()

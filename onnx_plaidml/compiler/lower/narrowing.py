@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.recipes import Converted
-from onnx_plaidml.compiler.ir.stages import Stage, Step, stages_in
+from onnx_plaidml.compiler.ir.stages import Attention, Stage, Step, stages_in
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.dtypes import FLOAT16, FLOAT32
 from onnx_plaidml.tile import product
@@ -23,14 +23,21 @@ _FEWEST_TERMS = 9
 
 def narrow_operands(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     """The steps on float16 buffers where that pays. The buffers in `kept` stay as they are."""
-    stages = [step for step in steps if isinstance(step, Stage)]
-    others = stages_in([step for step in steps if not isinstance(step, Stage)])
+    plain = [step for step in steps if isinstance(step, Stage | Attention)]
+    others = stages_in([step for step in steps if not isinstance(step, Stage | Attention)])
+    stages = list(stages_in(plain))
     fixed = set(kept).union(
         *(stage.tables for stage in stages), *({s.buffer, *s.buffers_read} for s in others)
     )
     operands = {load.buffer for stage in stages for load in _operands(stage)}
     narrow = {buffer: _narrowed(buffer) for buffer in operands - fixed if _fits(buffer)}
-    return [_on(step, narrow) if isinstance(step, Stage) else step for step in steps]
+
+    def changed(step: Step) -> Step:
+        if isinstance(step, Attention):
+            return _attention_on(step, narrow)
+        return _on(step, narrow) if isinstance(step, Stage) else step
+
+    return list(map(changed, steps))
 
 
 def _operands(stage: Stage) -> list[v.Load]:
@@ -54,11 +61,19 @@ def _narrowed(buffer: Buffer) -> Buffer:
     return Buffer(FLOAT16, buffer.size, contents and Converted(contents, FLOAT16))
 
 
-def _on(stage: Stage, narrow: dict[Buffer, Buffer]) -> Stage:
-    def widened(load: v.Load) -> Value:
-        return v.cast(v.load(narrow.get(load.buffer, load.buffer), load.address), load.dtype)
+def _widened(load: v.Load, narrow: dict[Buffer, Buffer]) -> Value:
+    return v.cast(v.load(narrow.get(load.buffer, load.buffer), load.address), load.dtype)
 
-    changed = stage.with_loads(widened)
+
+def _attention_on(attention: Attention, narrow: dict[Buffer, Buffer]) -> Attention:
+    loads: dict[Value, Value] = {x: _widened(x, narrow) for s in attention.stages for x in s.loads}
+    changed, old = attention.with_values(lambda x: v.replace(x, loads)), attention.result.buffer
+    result = dataclasses.replace(changed.result, buffer=narrow.get(old, old))
+    return dataclasses.replace(changed, result=result)
+
+
+def _on(stage: Stage, narrow: dict[Buffer, Buffer]) -> Stage:
+    changed = stage.with_loads(lambda load: _widened(load, narrow))
     changed = dataclasses.replace(changed, buffer=narrow.get(stage.buffer, stage.buffer))
     if not _operands(stage):
         return changed

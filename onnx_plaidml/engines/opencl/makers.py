@@ -12,13 +12,21 @@ from onnx_plaidml.engines.opencl.twins import Spelling, twin
 Spellings: TypeAlias = Mapping[Operation, Spelling]
 
 # Without `volatile`, a compiler may move an instruction into a branch that only some lanes take.
-_NVIDIA_MEMORY = {
-    Operation.LOAD: Spelling("""
+_NVIDIA_SHUFFLE = """
+  uint other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(word), "r"(mask));
+  return other;
+"""
+_NVIDIA_LOAD = """
   uint x, y, z, w;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
       : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint)(size_t)line) : "memory");
   return (uint4)(x, y, z, w);
-"""),
+"""
+_NVIDIA_MOVES = {
+    Operation.SHUFFLE: Spelling(_NVIDIA_SHUFFLE),
+    Operation.LOAD: Spelling(_NVIDIA_LOAD),
+    Operation.LOAD_TRANSPOSED: Spelling(_NVIDIA_LOAD.replace(".x4", ".x4.trans")),
     Operation.COPY: Spelling("""
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
       :: "r"((uint)(size_t)to), "l"(from), "r"(is_inside * 16) : "memory");
@@ -38,14 +46,9 @@ def _nvidia_unit(shape: str, operand: str, kind: str = "float") -> Spellings:
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
   return ({kind}4)(x, y, z, w);
 """
-    return _NVIDIA_MEMORY | {Operation.MULTIPLY: Spelling(body)}
+    return _NVIDIA_MOVES | {Operation.MULTIPLY: Spelling(body)}
 
 
-_NVIDIA_SHUFFLE = """
-  uint other;
-  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(word), "r"(mask));
-  return other;
-"""
 _AMD_MULTIPLY = "return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), c);"
 # The address wraps around at the end of a wave, be that of 32 lanes or of 64.
 _AMD_SHUFFLE = "return __builtin_amdgcn_ds_bpermute(((uint)get_local_id(0) ^ mask) * 4, word);"

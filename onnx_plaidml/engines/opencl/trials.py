@@ -25,6 +25,8 @@ Compile: TypeAlias = Callable[[Program, Target, bool], ModuleExecutable]
 
 _ORDER_OF_SUMS, _ROUNDED_OPERANDS = 1e-5, 3e-3
 """Errors, as a share of the largest result."""
+_PRODUCTS = 3
+"""The small tests before attention, whose rounded weights depend on the order of its sums."""
 
 
 def fault_of(path: FastPath, device: Target, compiled: Compile) -> str | None:
@@ -37,18 +39,18 @@ def fault_of(path: FastPath, device: Target, compiled: Compile) -> str | None:
     small = dataclasses.replace(
         fast, cores=2, local_bytes=device.local_bytes // 2
     )  # twins need room
-    program, inputs = _sample(path, is_timed=False)
+    program, inputs = sample(path, is_timed=False)
     native, twin = (compiled(program, small, is_native) for is_native in (True, False))
     if native.module.header == twin.module.header:
         return "the device has too little room for its kernels"
     got = native.run(inputs, {})
-    if wrong := _difference(got, twin.run(inputs, {}), _ORDER_OF_SUMS):
+    if wrong := _difference(got[:_PRODUCTS], twin.run(inputs, {})[:_PRODUCTS], _ORDER_OF_SUMS):
         return f"beside its portable twin, it {wrong}"
     if wrong := _difference(got, Interpreter({}).run(program, inputs), share):
         return f"a small test {wrong}"
 
     # Only a busy device shows whether asynchronous copies arrive in time.
-    program, inputs = _sample(path, is_timed=True)
+    program, inputs = sample(path, is_timed=True)
     native, plain = (compiled(program, target, True) for target in (fast, device))
     if wrong := _difference(native.run(inputs, {}), plain.run(inputs, {}), share):
         return f"a large test {wrong}"
@@ -73,7 +75,7 @@ def _timer(executable: ModuleExecutable, inputs: Sequence[Array]) -> Timer:
     return seconds
 
 
-def _sample(path: FastPath, is_timed: bool) -> tuple[Program, list[Array]]:
+def sample(path: FastPath, is_timed: bool) -> tuple[Program, list[Array]]:
     if not isinstance(path, MatrixUnit):
         outputs = [_shares(16384, 128)] if is_timed else [_shares(5, 100), *_reductions()]
     elif is_timed:
@@ -84,6 +86,7 @@ def _sample(path: FastPath, is_timed: bool) -> tuple[Program, list[Array]]:
             _convolution(dtype),
             _product(dtype, 20, 640, _constant(dtype, 640, 24)),
             _product(dtype, 37, 67, _input(dtype, 67, 21)),
+            *([_attention(dtype)] if path.chains else []),
         ]
     inputs = tuple(tensor for tensor in walk(outputs) if isinstance(tensor, t.Input))
     return Program(inputs, tuple(outputs)), [_cells(x.dtype, *map(int, x.shape)) for x in inputs]
@@ -117,6 +120,15 @@ def _convolution(dtype: DType) -> Tensor:
     x, f, r, c = Index("x", 45), Index("f", 40), Index("r", 3), Index("c", 48)
     signal, filters = _input(dtype, 45, 48), _constant(dtype, 3, 48, 40)
     return tile.sum_over((x, f), signal[x + r - 1, c] * filters[r, c, f])
+
+
+def _attention(dtype: DType) -> Tensor:
+    m, n, c = Index("m", 21), Index("n", 75), Index("c", 24)
+    queries, keys = _input(dtype, 21, 24), _input(dtype, 75, 24)
+    scores = tile.cast(tile.sum_over((m, n), queries[m, c] * keys[n, c]), FLOAT32) / 16
+    powers = tile.exp(scores - tile.along(tile.reduce(Aggregate.MAX, scores, [1]), 0, 2))
+    weights = powers / tile.along(tile.reduce(Aggregate.SUM, powers, [1]), 0, 2)
+    return tile.sum_over((m, c), tile.cast(weights, dtype)[m, n] * keys[n, c])
 
 
 def _shares(rows: int, length: int) -> Tensor:

@@ -28,7 +28,7 @@ def signature(path: FastPath, operation: Operation) -> tuple[str, list[str]] | N
     match operation:
         case Operation.SHUFFLE:
             return "uint", ["uint word", "uint mask"]
-        case Operation.LOAD:
+        case Operation.LOAD | Operation.LOAD_TRANSPOSED:
             return "uint4", ["const local uint* line"]
         case Operation.COPY:
             return "void", ["local uint* to", "const global void* from", "uint is_inside"]
@@ -46,7 +46,11 @@ def twin(path: FastPath, operation: Operation) -> Spelling:
             shown = f"{_BARRIER} scratch[get_local_id(0)] = word; {_BARRIER}"
             return Spelling(f"{shown} return scratch[get_local_id(0) ^ mask];", 1)
         case Operation.LOAD:
-            return _load_matrices(path.lanes)
+            return _load_matrices(path.lanes, "own[{} + lane]")
+        case Operation.LOAD_TRANSPOSED:
+            half = "(own[{0} + lane % 4 * 8 + ROW * 4 + lane / 8] >> lane / 4 % 2 * 16)"
+            low, high = (half.replace("ROW", row) for row in "01")
+            return _load_matrices(path.lanes, f"({low} & 0xffff) | {high} << 16")
         case Operation.COPY:
             return Spelling(
                 "*(local uint4*)to = is_inside ? *(const global uint4*)from : (uint4)0;"
@@ -57,9 +61,9 @@ def twin(path: FastPath, operation: Operation) -> Spelling:
     return Spelling("")  # the copies are over at once
 
 
-def _load_matrices(lanes: int) -> Spelling:
+def _load_matrices(lanes: int, word: str) -> Spelling:
     """Lanes 8m to 8m + 7 point at the lines of matrix m. A lane gets one word of each matrix."""
-    words = ", ".join(f"own[{32 * matrix} + lane]" for matrix in range(4))
+    words = ", ".join(word.format(32 * matrix) for matrix in range(4))
     body = f"""{_own_scratch(lanes, 4)}
   {_BARRIER}
   vstore4(*(const local uint4*)line, lane, own);

@@ -141,6 +141,9 @@ class Share:
         """How many blocks of keys there are, and how many at most."""
         return ceil_divide(self._count, length), ceil_divide(self._most, length)
 
+    def first_block(self, length: int) -> Size:
+        return self._first // length
+
     def block(self, turn: Size, length: int, row: Size | None) -> Size:
         """The number, among all blocks, of the one whose turn it is.
 
@@ -151,7 +154,7 @@ class Share:
         if row is not None and not self._is_part:
             own = integers.substitute(self._attention.own_key, {self._attention.row: row})
             turn = (turn + greatest(own, 0) // length) % count
-        return self._k.let("block", self._first // length + turn, count)
+        return self._k.let("block", self.first_block(length) + turn, count)
 
     def ending(self, row: Size, top: Value, total: Value, leads: v.Conditions = ()) -> Stage:
         """The stage for `store`. If several work items have the row, one of them `leads`."""
@@ -165,8 +168,8 @@ class Share:
         address = place * attention.column.extent + attention.column
         return Stage((), (attention.column,), self._sums, address, MIXED)
 
-    def kernels(self, most_lanes: int) -> list[Kernel]:
-        first = self._k.finish("attention", self._attention.origins)
+    def kernels(self, most_lanes: int, schedule: str = "attention") -> list[Kernel]:
+        first = self._k.finish(schedule, self._attention.origins)
         return [first, self._joining(most_lanes)] if self._is_part else [first]
 
     def _place(self, part: Size, cell: Mapping[Index, Size]) -> Size:

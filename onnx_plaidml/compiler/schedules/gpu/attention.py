@@ -14,7 +14,7 @@ from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common import attending
 from onnx_plaidml.compiler.schedules.common.attending import BOUND, HIDDEN, ZERO, Share, base_of
 from onnx_plaidml.compiler.schedules.common.vectors import across_lanes, lane_of, vectorise
-from onnx_plaidml.compiler.schedules.gpu import access
+from onnx_plaidml.compiler.schedules.gpu import access, matrix_attention, matrix_attention_blocks
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, below
 from onnx_plaidml.compiler.schedules.gpu.attention_blocks import (
     FEW_ROWS,
@@ -32,8 +32,10 @@ _NAN_BITS = 2**31 - 1
 
 
 def schedule(attention: Attention, target: Target) -> list[Kernel]:
+    if choice := matrix_attention_blocks.choose(attention, target):
+        return matrix_attention.schedule(choice, target)
     k, b = KernelBuilder(), choose_blocks(attention, target)
-    share = Share(k, attention, part_length(attention, b, target))
+    share = Share(k, attention, part_length(attention, b.height, b.length, target))
     group = _Group(k, attention, share, b, target)
     ceiling = attending.ceiling(attention, FEW_ROWS, b.length)
     mask = _Mask(group, ceiling, target) if ceiling else None

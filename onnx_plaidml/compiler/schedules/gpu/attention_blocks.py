@@ -103,8 +103,7 @@ def choose_blocks(attention: Attention, target: Target) -> Blocks:
         *(threads // members, members, own_rows, own_keys),
         *(_slab(channels, _SLAB), across, runs, members * own_keys),
     )
-    wanted = _GROUPS_PER_CORE * target.cores
-    while not is_few and b.rows > 1 and _groups(attention, b) < wanted:
+    while not is_few and b.rows > 1 and not fills(attention, b.height, target):
         b = dataclasses.replace(b, rows=b.rows // 2)
     while not b.fits(target):
         b = _smaller(b, channels)
@@ -112,18 +111,20 @@ def choose_blocks(attention: Attention, target: Target) -> Blocks:
     return target.choose(name, b, lambda other: other.fits(target))
 
 
-def part_length(attention: Attention, b: Blocks, target: Target) -> int | None:
+def part_length(attention: Attention, height: int, block: int, target: Target) -> int | None:
     """The keys for each work-group, if the rows are too few for the cores. A cache may grow."""
     rows, keys = attention.row.extent, attention.key.extent
     if not isinstance(rows, int):
         return None
-    length = math.ceil(max(_KEYS_IN_A_PART, _KEYS_PER_ROW_OF_A_PART * rows) / b.length) * b.length
+    length = math.ceil(max(_KEYS_IN_A_PART, _KEYS_PER_ROW_OF_A_PART * rows) / block) * block
     is_long = estimate(keys) >= 2 * length or (rows <= FEW_ROWS and not isinstance(keys, int))
-    return length if is_long and _groups(attention, b) < _GROUPS_PER_CORE * target.cores else None
+    return length if is_long and not fills(attention, height, target) else None
 
 
-def _groups(attention: Attention, b: Blocks) -> int:
-    return count_of(attention.batch) * math.ceil(estimate(attention.row.extent) / b.height)
+def fills(attention: Attention, height: int, target: Target) -> bool:
+    """Whether work-groups of so many rows keep the cores busy."""
+    groups = count_of(attention.batch) * math.ceil(estimate(attention.row.extent) / height)
+    return groups >= _GROUPS_PER_CORE * target.cores
 
 
 def _slab(channels: int, most: int) -> int:

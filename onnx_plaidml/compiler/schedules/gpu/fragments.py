@@ -3,20 +3,20 @@
 Each row or column is a line of terms, which move in chunks of 16 bytes whatever their type.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.fast_paths import Layout, MatrixUnit
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.kernel import Address, Operation
+from onnx_plaidml.compiler.ir.kernel import Address, KernelBuilder, Operation
 from onnx_plaidml.compiler.ir.recipes import InLines
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
 from onnx_plaidml.compiler.schedules.common.vectors import vectorise
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import below
-from onnx_plaidml.compiler.schedules.gpu.tiles import Tile
 from onnx_plaidml.dtypes import UINT32
 from onnx_plaidml.tile import Function, Index, Size, ceil_divide, integers, least, product
 from onnx_plaidml.tile.sizes import ravel
@@ -25,6 +25,15 @@ CHUNK = 4
 """In words."""
 _CHUNKS_IN_THE_BANKS = 8
 _LINES_IN_A_MATRIX = 8
+
+
+class Group(Protocol):
+    """A work-group, and its position along the axes that both factors have."""
+
+    k: KernelBuilder
+    batch: Mapping[Index, Size]
+    thread: Size
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -39,20 +48,20 @@ class Factor:
 
 def factors_of(problem: Product, unit: MatrixUnit) -> tuple[Factor, Factor]:
     """The data and the weights. Constant weights are packed so that they can be copied."""
-    data = _factor(problem.data, problem.depth, problem.rows, unit)
+    data = factor_of(problem.data, problem.depth, problem.rows, unit)
     outer = (*problem.batch, problem.column)
     cells = constant_cells(problem.weights, (*outer, *problem.depth))
     if cells is None:
-        return data, _factor(problem.weights, problem.depth, [problem.column], unit)
+        return data, factor_of(problem.weights, problem.depth, [problem.column], unit)
     step = CHUNK * unit.terms_in_a_word
     term = Index("packed", ceil_divide(problem.depth_count, step) * step, is_axis=False)
     shape = [axis.extent for axis in (*outer, term)]
     packed = InLines(cells, len(outer), int(term.extent), unit.operand)
     weights = v.load(Buffer(unit.operand, product(shape), packed), ravel([*outer, term], shape))
-    return data, _factor(weights, [term], [problem.column], unit)
+    return data, factor_of(weights, [term], [problem.column], unit)
 
 
-def _factor(
+def factor_of(
     value: Value, terms: Sequence[Index], lines: Sequence[Index], unit: MatrixUnit
 ) -> Factor:
     along_terms = access.stride_along([value], terms) <= access.stride_along([value], lines)
@@ -85,7 +94,7 @@ class Lines:
 
     def __init__(
         self,
-        tile: Tile,
+        group: Group,
         unit: MatrixUnit,
         factor: Factor,
         source: Callable[[Size], Size],
@@ -93,21 +102,20 @@ class Lines:
         memory: tuple[Buffer, int],
     ) -> None:
         """`shape` counts slabs, lines and chunks. `source` says which row or column a line is."""
-        self._k, self._unit, self._factor = tile.k, unit, factor
-        self._value = v.substitute(factor.value, tile.batch)
+        self._k, self._unit, self._factor = group.k, unit, factor
+        self._value = v.substitute(factor.value, group.batch)
         self._slabs, self._lines, self._chunks = shape
         self._cells, self._offset = memory
         self.is_asynchronous = factor.is_copied and unit.copies_asynchronously
-        count, limit = self._lines * self._chunks, factor.line.extent
-        self._is_needed = below(tile.thread, count)
+        count = self._lines * self._chunks
+        self._is_needed = below(group.thread, count)
         self._pieces = []
-        for number in (tile.thread + offset for offset in range(0, count, tile.threads)):
+        for number in (group.thread + offset for offset in range(0, count, group.threads)):
             if factor.lies_along_terms:
                 line, chunk = number // self._chunks, number % self._chunks
             else:
                 line, chunk = number % self._lines, number // self._lines
-            at = self._k.let("source", least(source(line), limit - 1), limit)
-            self._pieces.append((line, chunk, at))
+            self._pieces.append((line, chunk, self._named(source(line))))
         self._registers: list[list[v.Variable]] = []
 
     def copy(self, number: Size, slot: Size) -> None:
@@ -135,7 +143,7 @@ class Lines:
         """Move what was fetched into local memory."""
         with self._k.when(self._is_needed):
             for registers, (line, chunk, _) in zip(self._registers, self._pieces, strict=True):
-                words = registers[0] if self._factor.is_copied else self._packed(registers)
+                words = registers[0] if self._factor.is_copied else packed(registers, self._unit)
                 self._k.store(self._cells, self._address(slot, line, chunk), words)
 
     def fragments(
@@ -163,6 +171,14 @@ class Lines:
         starts = range(0, total, layout.registers)
         return [v.Vector(tuple(words[start : start + layout.registers])) for start in starts]
 
+    def _named(self, source: Size) -> Size:
+        limit = self._factor.line.extent
+        return self._k.let("source", least(source, limit - 1), limit)
+
+    def _position(self, number: Size, chunk: Size, at: Size) -> tuple[Size, Size, v.Conditions]:
+        """The factor's line and chunk for a piece of a slab, and when that line exists."""
+        return at, number * self._chunks + chunk, ()
+
     def _address(self, slot: Size, line: Size, chunk: Size) -> Size:
         """Each line is rotated, so that eight lines have the same chunk in different banks."""
         turned = (chunk + line // max(1, _CHUNKS_IN_THE_BANKS // self._chunks)) % self._chunks
@@ -170,10 +186,10 @@ class Lines:
         return self._offset + (lines * self._chunks + turned) * CHUNK
 
     def _terms(self, number: Size, chunk: Size, at: Size, offset: int, lanes: int) -> Value:
-        factor = self._factor
-        start = (number * self._chunks + chunk) * CHUNK * self._unit.terms_in_a_word + offset
+        factor, (at, chunk, exists) = self._factor, self._position(number, chunk, at)
+        start = chunk * CHUNK * self._unit.terms_in_a_word + offset
         value = vectorise(v.substitute(self._value, {factor.line: at}), factor.term, start, lanes)
-        conditions = (*self._is_needed, *below(start, factor.term.extent))
+        conditions = (*self._is_needed, *exists, *below(start, factor.term.extent))
         return v.guarded(conditions, value, v.literal(0, value.dtype))
 
     def _copied(self, number: Size, chunk: Size, at: Size) -> tuple[v.Load, v.Conditions]:
@@ -193,17 +209,50 @@ class Lines:
         offsets = range(0, CHUNK * self._unit.terms_in_a_word, lanes)
         return [_spread(self._terms(number, chunk, at, n, lanes), lanes) for n in offsets]
 
-    def _packed(self, registers: Sequence[Value]) -> Value:
-        operand, step = self._unit.operand, self._unit.terms_in_a_word
-        terms = [v.cast(term, operand) for register in registers for term in _scalars(register)]
-        bits = [v.cast(v.bitcast(term, dtypes.unsigned_like(operand)), UINT32) for term in terms]
-        words = []
-        for start in range(0, len(bits), step):
-            word = bits[start]
-            for n in range(1, step):
-                word = v.call(Function.OR, word, bits[start + n] * 2 ** (32 // step * n))
-            words.append(word)
-        return v.Vector(tuple(words))
+
+class WholeLines(Lines):
+    """Each slab has further lines, with all their terms. Lines past the end are zero."""
+
+    def crosswise(self, lane: Size, slot: Size, first: tuple[Size, Size]) -> list[Value]:
+        """Two right factors whose terms are lines, from the `first` line and cell on.
+
+        The lines come in the order in which a lane holds the columns of its sums.
+        """
+        k, unit, (top, left) = self._k, self._unit, first
+        if unit.terms_in_a_word > 1:
+            lines, chunk_cells = unit.words * unit.terms_in_a_word, CHUNK * unit.terms_in_a_word
+            at = self._address(slot, top + lane % lines, left // chunk_cells + lane // lines)
+            loaded = k.variable("words", v.literal(0, UINT32), CHUNK)
+            k.instruction(unit, Operation.LOAD_TRANSPOSED, Address(self._cells, at), result=loaded)
+            return [v.Lanes(loaded, (0, 1)), v.Lanes(loaded, (2, 3))]
+
+        def word(matrix: int, register: int) -> Value:
+            line = top + unit.sums.cell(lane, register)[1]
+            cell = left + matrix * unit.right.shape[0] + unit.right.cell(lane, register)[0]
+            return v.load(self._cells, self._address(slot, line, cell // CHUNK) + cell % CHUNK)
+
+        return [k.variable("words", v.Vector((word(n, 0), word(n, 1)))) for n in (0, 1)]
+
+    def _named(self, source: Size) -> Size:
+        return source
+
+    def _position(self, number: Size, chunk: Size, at: Size) -> tuple[Size, Size, v.Conditions]:
+        line = number * self._lines + at
+        return line, chunk, below(line, self._factor.line.extent)
+
+
+def packed(cells: Sequence[Value], unit: MatrixUnit) -> Value:
+    """Terms, in vectors or not, as the words of a factor."""
+    operand, step = unit.operand, unit.terms_in_a_word
+    terms = [v.cast(term, operand) for each in cells for term in _scalars(each)]
+    bits = [v.cast(v.bitcast(term, dtypes.unsigned_like(operand)), UINT32) for term in terms]
+    words = []
+    for start in range(0, len(bits), step):
+        word = bits[start]
+        for n in range(1, step):
+            word = v.call(Function.OR, word, bits[start + n] * 2 ** (32 // step * n))
+        words.append(word)
+    return v.Vector(tuple(words))
 
 
 def _scalars(vector: Value) -> list[Value]:

@@ -20,7 +20,7 @@ _FEWEST_TERMS_IN_THREE_PASSES = 64
 """Their error in a term is about that of adding it to a sum of so many."""
 _FEWEST_LINES = 8
 _MOST_TERMS_IN_A_ROW = 32768
-_REGISTERS_PER_VECTOR = 11
+REGISTERS_PER_VECTOR = 11
 """Of the target's `registers`, for sums and factors. Addresses need the rest."""
 _RIVALS = 8
 # A rough model of a core, in its cycles.
@@ -106,7 +106,7 @@ class MatrixBlocking:
             and self.slabs >= 2
             and self.splits <= work.extents.most_splits
             and self.local_bytes(work) <= target.local_bytes
-            and self.registers(work) <= target.registers * _REGISTERS_PER_VECTOR
+            and self.registers(work) <= target.registers * REGISTERS_PER_VECTOR
             and all(number == power_above(number) for number in (*powers, self.slices))
         )
 
@@ -118,7 +118,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Use:
+class Use:
     is_used: bool
 
 
@@ -130,7 +130,7 @@ def choose(problem: Product, target: Target) -> Choice | None:
     factors = factors_of(problem, unit)
     work = Work(unit, Extents.of(problem, target), tuple(f.is_copied for f in factors))
     ranked = _best_blockings(work, dataclasses.replace(target, chooser=None))
-    if not ranked or not target.choose(f"unit {problem.shape}", _Use(True), bool).is_used:
+    if not ranked or not target.choose(f"unit {problem.shape}", Use(True), bool).is_used:
         return None
     name = f"{unit.name} {problem.shape}"
     blocking = target.choose(name, ranked[0], lambda b: b.fits(work, target), ranked.copy)

@@ -6,7 +6,7 @@ Where there are few tiles, the work-group is cut into slices, which each take so
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onnx_plaidml.compiler.ir import values as v
@@ -20,7 +20,7 @@ from onnx_plaidml.compiler.schedules.gpu.access import LANES, below, count_of
 from onnx_plaidml.compiler.schedules.gpu.splitting import most_splits, split
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import DType, is_float
-from onnx_plaidml.tile import Size, ceil_divide
+from onnx_plaidml.tile import Index, Size, ceil_divide
 
 LEAST_GAIN_OF_A_SPLIT = 2
 """A second launch also costs the host, and a pause on the device, which no rough model knows."""
@@ -78,7 +78,7 @@ class Tile:
         self._problem, self._shape, self.threads, self._slices = problem, shape, threads, slices
         k.multiplications += problem.stage.multiplications
         self.share, stage, self._remaining = split(k, problem.stage, splits)
-        self.batch = {axis: k.parallel(axis.name, axis.extent) for axis in problem.batch}
+        self.batch: Mapping[Index, Size] = {a: k.parallel(a.name, a.extent) for a in problem.batch}
         height, width = shape
         self.first_row = k.parallel("down", ceil_divide(problem.row_count, height)) * height
         self.first_column = k.parallel("across", ceil_divide(problem.column.extent, width)) * width
