@@ -50,6 +50,11 @@ def _grid_sample(side):
     return Function(lambda x, grid: F.grid_sample(x, grid, align_corners=False)), inputs
 
 
+def _causal_attention(tokens):
+    inputs = [randn(1, 8, tokens, 64) for _ in "qkv"]
+    return Function(lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True)), inputs
+
+
 OPERATORS = {
     "topk_50_of_150k": lambda n: _top(n(50), n(150_000)),
     "topk_1k_of_200k": lambda n: _top(n(1000), n(200_000)),
@@ -79,6 +84,7 @@ OPERATORS = {
         [randn(4, 64, n(256), n(256))],
     ),
     "grid_sample": lambda n: _grid_sample(n(256)),
+    "causal_attention_4k": lambda n: _causal_attention(n(4096)),
     "matvec_11008x4096": lambda n: (nn.Linear(4096, n(11_008), bias=False), [randn(1, 4096)]),
     "relu_16": lambda n: (Function(torch.relu), [randn(16)]),
 }
