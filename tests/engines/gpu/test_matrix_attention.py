@@ -48,8 +48,8 @@ def check_random_case(unit, seed):
 @pytest.mark.parametrize(
     "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n > 0)) for n in range(30)]
 )
-def test_random_spellings(oclgrind, unit, seed):
-    assert "matrices_attention" in oclgrind.run(check_random_case, unit, seed)
+def test_random_spellings(oclgrind_unoptimised, unit, seed):
+    assert "matrices_attention" in oclgrind_unoptimised.run(check_random_case, unit, seed)
 
 
 def test_sizes_may_change_and_keys_may_be_shared_out(oclgrind):
