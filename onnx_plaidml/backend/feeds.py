@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnx_plaidml.backend.arrays import as_array
-from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
+from onnx_plaidml.engines.device_tensor import DeviceTensor, GivenUp, on_host
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
 from onnx_plaidml.plan.declared import require_shape
@@ -87,6 +87,8 @@ def _conform(info: ValueInfo, value: Any) -> Any:
     if not info.containers:
         if type(value) is np.ndarray:
             is_ready = not value.dtype.hasobject and value.dtype is info.dtype
+        elif type(value) is GivenUp:
+            raise InputError(f"input {info.name!r}: {GivenUp.COMPLAINT}")
         else:
             is_ready = isinstance(value, DeviceTensor) and (
                 info.dtype is None or info.dtype == value.dtype

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import onnx.backend.base
 
 from onnx_plaidml.backend.feeds import Feeder
+from onnx_plaidml.backend.giving_up import require_present, take_over
 from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.engines.protocol import Tuned
@@ -23,6 +24,7 @@ from onnx_plaidml.plan.whole import whole_program
 from onnx_plaidml.tile.text import identifiers, program_text
 
 _MAX_OTHER_PLANS = 4
+_NONE: frozenset[str] = frozenset()
 
 
 class Placement(NamedTuple):
@@ -79,18 +81,21 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         *,
         outputs: Sequence[str] | None = None,
         on_device: bool = False,
+        give_up: Iterable[str] = _NONE,
         **kwargs: Any,
     ) -> Outputs:
         """Run on a list of inputs, a dict of them by name, or a single array.
 
         outputs: the names of the tensors to return instead of the model's outputs.
         on_device: return each tensor as a DeviceTensor, which a later run takes without a copy.
+        give_up: the names of inputs whose memory the outputs may take over, such as a cache's.
+            Their DeviceTensors cannot be used again.
         """
         if kwargs:
             warn_ignored(kwargs)
         wanted = computed = self._output_names
         if outputs is not None:
-            wanted = _names(outputs)
+            wanted = _names(outputs, "outputs")
             if len(set(wanted).intersection(computed)) < len(wanted):
                 computed = wanted
         with Applied(self._request.limits):
@@ -98,7 +103,11 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
             plan, weights = self._plan, self._graph.initializers.keys()
             if computed is not self._output_names or not weights.isdisjoint(feeds):
                 plan = self._other_plan(frozenset(weights & feeds.keys()), computed)
-            results = Outputs(plan.run(feeds, on_device), computed)
+            spare = _NONE if give_up is _NONE else frozenset(_names(give_up, "give_up"))
+            if spare:
+                take_over(feeds, spare)
+            results = Outputs(plan.run(feeds, on_device, spare if on_device else _NONE), computed)
+            require_present(feeds)  # another thread may have given one up meanwhile
         return results if wanted is computed else Outputs((results[n] for n in wanted), wanted)
 
     def tuning(self) -> list[Tuned]:
@@ -170,11 +179,11 @@ def _prepared(graph: Graph, request: Request) -> PlaidMLBackendRep:
     return PlaidMLBackendRep(graph, Runtime(request.open()), request)
 
 
-def _names(outputs: Any) -> tuple[str, ...]:
+def _names(outputs: Any, option: str) -> tuple[str, ...]:
     is_many = isinstance(outputs, Iterable) and not isinstance(outputs, str)
     names = tuple(outputs) if is_many else (outputs,)
     if not all(isinstance(name, str) for name in names):
-        raise InputError(f"outputs must be the names of tensors, not {outputs!r}")
+        raise InputError(f"{option} must be the names of tensors, not {outputs!r}")
     return names
 
 

@@ -10,6 +10,7 @@ from onnx_plaidml.compiler.ir.expressions import expression_of
 from onnx_plaidml.compiler.ir.module import Guard, Module
 from onnx_plaidml.compiler.ir.stages import Step
 from onnx_plaidml.compiler.ir.values import Buffer, Dot
+from onnx_plaidml.compiler.lower import caches
 from onnx_plaidml.compiler.lower.attention import fuse_attention
 from onnx_plaidml.compiler.lower.dot_products import use_dot_products
 from onnx_plaidml.compiler.lower.elementary import inline_functions
@@ -35,7 +36,7 @@ def generate(program: Program, target: Target, printer: Printer) -> Module:
             target = dataclasses.replace(target, has_long_indexes=True)
         module = assemble(kernels, inputs, shapes, target, printer)
     guards = tuple(Guard(expression_of(g.size), g.relation, g.answer) for g in asked)
-    return dataclasses.replace(module, guards=guards)
+    return dataclasses.replace(module, guards=guards, caches=tuple(caches.caches_in(program)))
 
 
 def problems_of(program: Program, target: Target) -> list[Problem]:
@@ -47,7 +48,12 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     """The steps, and the buffers of the inputs and of the outputs."""
     sources = [Place.new(tensor) for tensor in program.inputs]
     results = [Place.new(tensor, is_output=True) for tensor in program.outputs]
+    continued = caches.caches_in(program)
+    for source, result, axis in continued:
+        sources[source] = results[result] = caches.place_for(program.outputs[result], axis)
+    program = caches.with_rounded_rows(program, continued)
     stages = stages_for(program, sources, results, target.rewrites)
+    stages = caches.without_idle_copies(stages, {sources[c.input].buffer for c in continued})
     inputs, outputs = ([place.buffer for place in places] for places in (sources, results))
     ports = {*inputs, *outputs}
     stages = fuse_attention(stages, ports, target.rewrites.inline_functions)

@@ -1,10 +1,11 @@
 """Tensors that stay where the device can read them."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.errors import InputError
 
 
 class DeviceTensor:
@@ -27,8 +28,27 @@ class DeviceTensor:
     def __repr__(self) -> str:
         return f"<DeviceTensor {self.dtype.name}{list(self.shape)}>"
 
+    def hand_over(self) -> Self:
+        """A tensor that has this one's memory. This one is given up."""
+        heir = object.__new__(type(self))
+        heir.__dict__, self.__class__ = self.__dict__, GivenUp  # type: ignore[assignment]
+        self.__dict__ = {"shape": heir.shape, "dtype": heir.dtype}
+        return heir
+
     def _download(self) -> Array:
         raise NotImplementedError
+
+
+class GivenUp(DeviceTensor):
+    """What is left of a tensor that the caller gave up."""
+
+    COMPLAINT = "the tensor was given up to a run, so use that run's output instead"
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, given up>"
+
+    def _download(self) -> Array:
+        raise InputError(self.COMPLAINT)
 
 
 class HeldArray(DeviceTensor):

@@ -46,7 +46,10 @@ class KeepsTensors(Protocol):
     def run_on_device(
         self, inputs: Sequence[Array | DeviceTensor], sizes: Mapping[str, int], keep: Sequence[bool]
     ) -> list[Any]:
-        """Like `run`, but the outputs that `keep` marks are device tensors."""
+        """Like `run`, but the outputs that `keep` marks are device tensors.
+
+        So is one that has taken over the memory of an input that is given up.
+        """
 
 
 class Engine(Protocol):

@@ -22,6 +22,7 @@ from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.small_sizes import require_cells_to_read
 from onnx_plaidml.plan.variant import Variant
 from onnx_plaidml.tile import Program, Size
+from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC
 from onnx_plaidml.tile.sizes import Dimensions
 
@@ -64,6 +65,8 @@ class VariantMaker:
     constants: Mapping[str, Array]
     runtime: Runtime
     in_subgraph: bool
+    given_up: frozenset[str] = frozenset()
+    """The inputs whose memory the outputs may take over."""
 
     def make(
         self, values: Sequence[Any], numbers: Sequence[Number], history: Sequence[list[int]]
@@ -98,7 +101,7 @@ class VariantMaker:
         if (merged := _merged(unknowns, lowered)) != unknowns:
             lowered = self._lower(values, numbers, merged)
         lowering, inputs, pattern, dimensions = lowered
-        outputs = [lowering.tensor(name) for name in self.outputs]
+        outputs = [_apart(lowering.tensor(name)) for name in self.outputs]
         open_names = {repr(s) for s, u in zip(pattern, unknowns, strict=True) if u and u.is_open}
         for name, tensor in zip(self.outputs, outputs, strict=True):
             self.runtime.open_sizes.note_result(name, tensor, dimensions, open_names)
@@ -135,7 +138,7 @@ class VariantMaker:
         for name, value in zip(self.inputs, values, strict=True):
             if name not in self.by_value:
                 shape = list(itertools.islice(remaining, len(value.shape)))
-                inputs.append(tile.placeholder(name, shape, value.dtype))
+                inputs.append(tile.placeholder(name, shape, value.dtype, name in self.given_up))
                 lowering.tensors[name] = inputs[-1]
                 continue
             contents = list(itertools.islice(remaining, value.size if holds_sizes(value) else 0))
@@ -145,6 +148,12 @@ class VariantMaker:
                 else tile.cast(tile.size_tensor(contents, value.shape), value.dtype)
             )
         return inputs
+
+
+def _apart(output: tile.Tensor) -> tile.Tensor:
+    """An input that is given up and also returned is copied, since its memory may be taken."""
+    is_given_up = isinstance(output, tile.Input) and output.is_given_up and 0 not in output.shape
+    return t.Reshape(output.shape, output.dtype, output) if is_given_up else output
 
 
 def _merged(unknowns: list[_Unknown | None], lowered: _Lowered) -> list[_Unknown | None]:

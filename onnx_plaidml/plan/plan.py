@@ -1,5 +1,6 @@
 """A graph as a list of steps: Tile segments, and the host steps between them."""
 
+import collections
 import functools
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -74,10 +75,22 @@ class Plan:
         ]
         self._host_reads = list(map(_read_on_host, self.steps))
 
-    def run(self, inputs: Mapping[str, Any], on_device: bool = False) -> list[Any]:
-        """The outputs, which share no memory with anything that can change."""
-        outputs = self._run_steps(inputs, self._keep_all if on_device else self._keep_inner)
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        on_device: bool = False,
+        given_up: frozenset[str] = frozenset(),
+    ) -> list[Any]:
+        """The outputs, which share no memory with anything that can change.
+
+        The inputs that are `given_up` must be tensors that nothing else refers to.
+        """
+        keep = self._keep_all if on_device else self._keep_inner
+        outputs = self._run_steps(inputs, keep, given_up)
         for position, value in enumerate(outputs):
+            if on_device and isinstance(value, HeldArray):  # a prelude's must never be given up
+                outputs[position] = HeldArray(value.array)
+                continue
             if isinstance(value, DeviceTensor):
                 outputs[position] = value if on_device else np.asarray(value)
                 continue
@@ -108,12 +121,18 @@ class Plan:
                 stand_ins.append(np.broadcast_to(np.empty((), dtype), sizes))
         first.variant_for(stand_ins)
 
-    def _run_steps(self, inputs: Mapping[str, Any], keep: Sequence[list[bool]]) -> list[Any]:
+    def _run_steps(
+        self,
+        inputs: Mapping[str, Any],
+        keep: Sequence[list[bool]],
+        given_up: frozenset[str] = frozenset(),
+    ) -> list[Any]:
         values = {**self._constant_outputs, **inputs}
         for number, step in enumerate(self.steps):
             arguments = list(map(values.__getitem__, step.inputs))
             if isinstance(step, Segment):
-                results = step.run(arguments, keep[number])
+                spare = given_up and self._spare(number, given_up, values)
+                results = (step.taking(spare) if spare else step).run(arguments, keep[number])
             else:
                 read = self._host_reads[number]
                 pairs = zip(step.inputs, arguments, strict=True)
@@ -123,6 +142,14 @@ class Plan:
             for name in self._finished_after[number]:
                 del values[name]
         return list(map(values.__getitem__, self._outputs))
+
+    def _spare(self, step: int, names: frozenset[str], values: Mapping[str, Any]) -> frozenset[str]:
+        """Those that no later step reads, unless an earlier one has passed them on as they are."""
+        names = names.intersection(self._finished_after[step])
+        if not step:
+            return names
+        holders = collections.Counter(map(id, values.values()))
+        return frozenset(name for name in names if holders[id(values[name])] == 1)
 
     def _fold(self, node: Node, constants: dict[str, Any], folder: Folder) -> bool:
         """Compute a node now if its result is the same in every run."""

@@ -1,6 +1,8 @@
 """A run of nodes that becomes one Tile program, and the compilations of it that are kept."""
 
 import collections
+import dataclasses
+import functools
 import os
 import threading
 import time
@@ -19,6 +21,7 @@ from onnx_plaidml.plan.variant import Variant
 
 MAX_VARIANTS = 16
 _MAX_REMEMBERED_SHAPES = 256
+_MAX_TAKERS = 4
 _TENSORS = (np.ndarray, DeviceTensor)
 
 
@@ -41,6 +44,8 @@ class Segment:
         self._chosen: dict[Hashable, tuple[Variant, dict[str, int]]] = {}
         self._locks: dict[int, threading.Lock] = {}
         """By process: a forked child lacks the thread that held its parent's."""
+        self.taking = functools.lru_cache(_MAX_TAKERS)(functools.partial(_taking, maker))
+        """The same segment, for runs in which it may take over the inputs with these names."""
 
     def run(self, values: Sequence[Any], keep: Sequence[bool]) -> list[Any]:
         """The outputs. Those that `keep` marks may be left on the device."""
@@ -111,6 +116,10 @@ class Segment:
             else:
                 structure.append((value.dtype, value.shape, _contents(value)))
         return tuple(structure), numbers
+
+
+def _taking(maker: VariantMaker, names: frozenset[str]) -> Segment:
+    return Segment(dataclasses.replace(maker, given_up=names))
 
 
 def _contents(value: Array) -> Hashable:

@@ -119,7 +119,7 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
     if not isinstance(dividend, Poly) and not isinstance(divisor, Poly):
         return dividend // divisor
     whole, rest = _split(dividend, divisor)
-    if is_below(rest, divisor):
+    if rest == 0 or is_below(rest, divisor):
         return whole
     if coarser := _coarsen(rest, divisor):
         return whole + coarser[0] // (divisor // coarser[2])
@@ -134,7 +134,7 @@ def modulo(dividend: Size, divisor: Size) -> Size:
     if not isinstance(dividend, Poly) and not isinstance(divisor, Poly):
         return dividend % divisor
     rest = _split(dividend, divisor)[1]
-    if is_below(rest, divisor):
+    if rest == 0 or is_below(rest, divisor):
         return rest
     if coarser := _coarsen(rest, divisor):
         coarse, fine, unit = coarser

@@ -23,8 +23,10 @@ from onnx_plaidml.tile.program import Program, replace_operands, walk
 from onnx_plaidml.tile.sizes import broadcast_shape, describe, indexes, is_static, same, same_shape
 
 
-def placeholder(name: str, shape: Sequence[Size], dtype: DType) -> t.Input:
-    return t.Input(_shape(shape), dtype, name)
+def placeholder(
+    name: str, shape: Sequence[Size], dtype: DType, is_given_up: bool = False
+) -> t.Input:
+    return t.Input(_shape(shape), dtype, name, is_given_up)
 
 
 def constant(value: Any, dtype: DType | None = None) -> t.Tensor:

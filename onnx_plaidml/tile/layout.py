@@ -29,7 +29,7 @@ class _Stored(NamedTuple):
 
 def choose_layouts(program: Program) -> Program:
     """An equal program. Inputs and outputs keep their own order."""
-    chooser = _Chooser()
+    chooser = _Chooser(set(program.outputs))
     for tensor in program.tensors:
         chooser.add(tensor)
     return Program(program.inputs, tuple(map(chooser.plain, program.outputs)))
@@ -51,7 +51,8 @@ def is_windowed(contraction: t.Contraction) -> bool:
 
 
 class _Chooser:
-    def __init__(self) -> None:
+    def __init__(self, outputs: set[t.Tensor]) -> None:
+        self._outputs = outputs
         self._stored: dict[t.Tensor, _Stored] = {}
         self._arranged: dict[tuple[t.Tensor, Order], t.Tensor] = {}
 
@@ -110,6 +111,8 @@ class _Chooser:
             leaders = [x for x in leaders if estimate(x.tensor.size) >= estimate(tensor.size)]
         leaders.sort(key=lambda x: (not _is_rearranged(x), -estimate(x.tensor.size)))
         order = leaders[0].order if leaders else natural
+        if isinstance(tensor, t.Concat) and isinstance(tensor.pieces[0], t.Input):
+            order = natural if tensor in self._outputs else order  # a cache keeps its order
         operands = [self._arrange(o, order if o.rank else ()) for o in tensor.operands]
         result = dataclasses.replace(
             tensor.with_operands(operands), shape=_pick(tensor.shape, order)

@@ -137,6 +137,8 @@ class Input(Tensor):
     """A tensor that each run supplies."""
 
     name: str
+    is_given_up: bool = False
+    """Whether nothing reads it after the run, so that an output may take over its memory."""
 
 
 @_statement

@@ -33,6 +33,15 @@ class GlobalBuffer(NamedTuple):
     contents: Recipe | None
 
 
+class Cache(NamedTuple):
+    """The positions of an input that is given up, and of the output that shares its buffer."""
+
+    input: int
+    output: int
+    axis: int | None
+    """The axis that grows, if any. The buffer has spare rows along it."""
+
+
 class Guard(NamedTuple):
     """An answer about sizes that the kernels rely on."""
 
@@ -88,6 +97,7 @@ class Module:
     """For the launches that leave it open. Their work items are rounded up to whole groups."""
     guards: tuple[Guard, ...] = ()
     """What generating took for granted, beyond what the program itself does."""
+    caches: tuple[Cache, ...] = ()
 
     @property
     def source(self) -> str:

@@ -156,7 +156,7 @@ class _Fuser:
         return kept[::-1]
 
     def _through_copies(self, factor: Value, axes: Sequence[Index], opened: list[Stage]) -> Value:
-        """Read the source of a copy that only moves, casts or scales."""
+        """Read the source of a copy that only moves, casts, scales or clears."""
         while len(loads := [x for x in _loads(factor) if x.indexes]) == 1:
             stage = self._flow.only_reader(loads[0].buffer) and self._flow.source(loads[0])
             if not stage or id(self._flow.writers[stage.buffer]) in self._fused:
@@ -214,8 +214,13 @@ def _loads(value: Value) -> list[v.Load]:
 
 
 def _is_copy(value: Value, axes: Sequence[Index]) -> bool:
-    while is_call(value, F.CAST, F.MUL):
+    """`axes` are the key, the channel and the column. The copy may clear whole keys."""
+    while is_call(value, F.CAST, F.MUL, F.SELECT):
         varying = [part for part in value.parts if part.indexes]
+        if is_call(value, F.SELECT):
+            if not value.parts[0].indexes.isdisjoint(axes[1:]):
+                return False
+            varying = [part for part in value.parts[1:] if part.indexes]
         if len(varying) != 1:
             return False
         (value,) = varying

@@ -107,6 +107,8 @@ class _Stager:
             if isinstance(tensor, t.Concat):  # the pieces are computed straight into the whole
                 placed = zip(tensor.pieces, _piece_places(tensor, self._place(tensor)), strict=True)
                 pieces[tensor] = [piece for piece in placed if not self._claim(*piece)]
+            elif isinstance(tensor, t.Scatter) and self._may_overwrite(tensor):
+                self._claim(tensor.base, self._place(tensor))
         steps: list[Step] = []
         for tensor in stored:
             self._begin(tensor)
@@ -116,6 +118,11 @@ class _Stager:
                 steps += self._compute(tensor, self._place(tensor))
         self._begin(None)
         return steps + [self._copy(*copy) for copy in copies]
+
+    def _may_overwrite(self, scatter: t.Scatter) -> bool:
+        base = scatter.base
+        is_private = len(self._program.users[base]) == 1 and base not in self._program.outputs
+        return is_private and isinstance(base, t.Concat) and base not in scatter.operands[1:]
 
     def _new_place(self, tensor: t.Tensor) -> Place:
         dtype = dtypes.FLOAT32 if tensor in self._wide else tensor.dtype
@@ -151,6 +158,8 @@ class _Stager:
         if tensor in self._fusion.contraction_in:
             return [self._contraction(tensor, self._fusion.contraction_in[tensor], place)]
         match tensor:
+            case t.Scatter() if self._places.get(tensor.base) is place:
+                return [self._scatter(tensor, place)]
             case t.Scatter():
                 return [self._copy(tensor.base, place), self._scatter(tensor, place)]
             case t.Cumulate():

@@ -32,6 +32,7 @@ class _Working(Delaying):
 
 class NativeDriver:
     smallest_loan: float = 16 * 1024
+    loans_may_overlap = True
 
     def __init__(self, processor: Processor, threads: int) -> None:
         self._processor, self._threads = processor, min(threads, MOST_THREADS)

@@ -12,7 +12,7 @@ from onnx_plaidml.engines.native import pool
 from onnx_plaidml.engines.native.block import Block
 from onnx_plaidml.engines.native.jit import Code
 from onnx_plaidml.engines.protocol import Progress
-from onnx_plaidml.engines.runtime.driver import Timed
+from onnx_plaidml.engines.runtime.driver import Runs, Timed
 from onnx_plaidml.engines.runtime.exiting import is_exiting, stop_if_exiting
 
 _BETWEEN_TRIPS = -1
@@ -46,6 +46,7 @@ class NativeQueue:
         counters = {*module.counters, _ENTRIES}
         self._counters = [n for size, n in self._numbers.items() if size in counters]
         self._sizes = [(n, size) for size, n in self._numbers.items() if size not in counters]
+        self._item_slots = {self._steps[n][2] for n in self._launches}
         self._own_team = Block.zeros(3 * pool.LINE_BYTES)
         self._run = _Run(self._table.ctypes.data, len(self._table), ctypes.addressof(self._slots))
         self._run.own_team, self._threads = self._own_team.address, threads
@@ -63,7 +64,7 @@ class NativeQueue:
         for number, size in self._sizes:
             slots[number] = value_of(size)
         # A model that is all small kernels starts no thread.
-        most_items = max((slots[self._steps[n][2]] for n in self._launches), default=1)
+        most_items = max(map(slots.__getitem__, self._item_slots), default=1)
         self._run.threads = max(1, min(self._threads, most_items))
         self._pool = None
 
@@ -72,6 +73,12 @@ class NativeQueue:
 
     def write(self, memory: Block, array: Array) -> None:
         np.ndarray(array.shape, array.dtype, memory.cells)[...] = array
+
+    def copy(self, target: Block, source: Block, runs: Runs) -> None:
+        def rows(memory: Block, pitch: int) -> Array:
+            return np.ndarray((runs.number, runs.size), np.uint8, memory.cells, 0, (pitch, 1))
+
+        rows(target, runs.target_pitch)[...] = rows(source, runs.source_pitch)
 
     def launch(self) -> None:
         helpers = self._pool

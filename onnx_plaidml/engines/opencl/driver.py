@@ -38,6 +38,8 @@ class _Working(Delaying):
 
 
 class OpenCLDriver:
+    loans_may_overlap = False
+
     def __init__(self, handle: cl.Device) -> None:
         with self.working("open the device"):
             self.context = cl.Context([handle])

@@ -15,7 +15,7 @@ from onnx_plaidml.engines.opencl.pinned import SMALLEST_COPY, Ring, Rings
 from onnx_plaidml.engines.opencl.plain_loop import Bound, PlainLoop
 from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.protocol import Progress
-from onnx_plaidml.engines.runtime.driver import Timed
+from onnx_plaidml.engines.runtime.driver import Runs, Timed
 from onnx_plaidml.engines.runtime.exiting import stop_if_exiting
 from onnx_plaidml.engines.runtime.host_arrays import as_bytes
 
@@ -78,6 +78,17 @@ class OpenCLQueue:
                 ring.write(self._queue, memory, cells)
             else:
                 self._pending.append(cl.enqueue_copy(self._queue, memory, cells, is_blocking=False))
+
+    def copy(self, target: cl.Buffer, source: cl.Buffer, runs: Runs) -> None:
+        event = cl.enqueue_copy(
+            *(self._queue, target, source),
+            src_origin=(0, 0),
+            dst_origin=(0, 0),
+            region=(runs.size, runs.number),
+            src_pitches=(runs.source_pitch,),
+            dst_pitches=(runs.target_pitch,),
+        )
+        self._pending.append(event)
 
     def launch(self) -> None:
         self._loop.enqueue(self._queue)

@@ -23,6 +23,15 @@ class Timed(NamedTuple):
     end: int
 
 
+class Runs(NamedTuple):
+    """Equal runs of bytes to copy, and how far apart they start in the source and the target."""
+
+    number: int
+    size: int
+    source_pitch: int
+    target_pitch: int
+
+
 class Queue(Protocol):
     """A module on a device, with its arguments. Commands take effect in order, by `finish`."""
 
@@ -37,6 +46,9 @@ class Queue(Protocol):
 
     def write(self, memory: Memory, array: Array) -> None:
         """Copy an array, however it lies on the host, in row-major order."""
+
+    def copy(self, target: Memory, source: Memory, runs: Runs) -> None:
+        """Copy within the device. No run is empty."""
 
     def launch(self) -> None:
         """Run all the module's steps."""
@@ -61,6 +73,7 @@ class Driver(Protocol):
     """In the last cache before memory."""
     smallest_loan: float
     """From so many bytes on, kernels should work in a host array rather than in a copy."""
+    loans_may_overlap: bool
     identity: Mapping[str, str]
     """The device's and the driver's names, for which tuning results hold."""
 

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 from onnx_plaidml.compiler.ir.expressions import Evaluator, evaluator
 from onnx_plaidml.compiler.ir.module import Module
 from onnx_plaidml.dtypes import Array
-from onnx_plaidml.engines.device_tensor import DeviceTensor
+from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.engines.protocol import Progress
 from onnx_plaidml.engines.runtime.building import programs_for
+from onnx_plaidml.engines.runtime.caches import CachePort
 from onnx_plaidml.engines.runtime.driver import Driver, Program, Timed
 from onnx_plaidml.engines.runtime.memory import Footprint
 from onnx_plaidml.engines.runtime.ports import Allocation, Inlet, Outlet
@@ -46,10 +47,16 @@ class ModuleExecutable:
         self._weights = storage.all_weights(list(constants.values()))
         for number, weights in zip(constants, self._weights, strict=True):
             queue.bind(number, weights.memory)
-        self._inlets = [Inlet(storage, queue, [number]) for number in module.inputs]
+        self._caches = {c.output: CachePort(storage, queue, module, c) for c in module.caches}
+        taken = {cache.input for cache in module.caches}
+        self._inlets = {
+            position: Inlet(storage, queue, [number])
+            for position, number in enumerate(module.inputs)
+            if position not in taken
+        }
         self._outlets = [
-            Outlet(storage, queue, number, module.buffers[number].dtype)
-            for number, _ in module.outputs
+            self._caches.get(position) or Outlet(storage, queue, n, module.buffers[n].dtype)
+            for position, (n, _) in enumerate(module.outputs)
         ]
         self._scratch = [Allocation(storage, queue, group) for group in self._footprint.groups]
         try:
@@ -59,21 +66,25 @@ class ModuleExecutable:
             raise
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Any]:
-        return self.run_on_device(inputs, sizes, [False] * len(self._outlets))
+        return list(map(on_host, self.run_on_device(inputs, sizes, [False] * len(self._outlets))))
 
     def run_on_device(
         self, inputs: Sequence[Array | DeviceTensor], sizes: Mapping[str, int], keep: Sequence[bool]
     ) -> list[Any]:
         loans: list[tuple[Array, Any]] = []
+        held: list[object] = []
         with self._running, self._lock:
             try:
                 if sizes != self._sizes:
                     self._resize(sizes)
-                for number, inlet in enumerate(self._inlets):
+                for number, inlet in self._inlets.items():
                     inlet.feed(inputs[number], loans)
-                results = []
+                results: list[Any] = []
                 for number, outlet in enumerate(self._outlets):
-                    results.append(outlet.keep() if keep[number] else outlet.open())
+                    if isinstance(outlet, CachePort):
+                        results.append(outlet.take(inputs[outlet.input], held))
+                    else:
+                        results.append(outlet.keep() if keep[number] else outlet.open())
                 self._queue.launch()
                 for outlet in self._outlets:
                     outlet.collect()
@@ -104,8 +115,11 @@ class ModuleExecutable:
     def _prime(self, progress: Progress | None) -> None:
         module, value_of = self.module, evaluator(self.module.examples)
         self._resize(module.examples)
-        numbers = [*module.inputs, *(number for number, _ in module.outputs)]
-        for port, number in zip([*self._inlets, *self._outlets], numbers, strict=True):
+        numbers = [
+            *(module.inputs[n] for n in self._inlets),
+            *(number for number, _ in module.outputs),
+        ]
+        for port, number in zip([*self._inlets.values(), *self._outlets], numbers, strict=True):
             port.reserve(value_of(module.buffers[number].bytes))
         self._queue.prime(progress)
 
@@ -116,7 +130,7 @@ class ModuleExecutable:
         finally:
             self._sizes = None
             self._times.clear()
-            for allocation in (*self._scratch, *self._inlets, *self._outlets):
+            for allocation in (*self._scratch, *self._inlets.values(), *self._outlets):
                 allocation.release()
 
     def _explain_shortage(self, error: BaseException, sizes: Mapping[str, int]) -> None:
@@ -134,4 +148,6 @@ class ModuleExecutable:
         self._queue.resize(value_of)
         for outlet, (_, shape) in zip(self._outlets, self.module.outputs, strict=True):
             outlet.resize(tuple(map(value_of, shape)))
+        for cache in self._caches.values():
+            cache.lay_out(value_of)
         self._sizes = dict(sizes)

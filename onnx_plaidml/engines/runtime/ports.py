@@ -54,7 +54,11 @@ class Inlet(Allocation):
             self._uploaded = None
             self._feed_array(value, loans)
         elif isinstance(value, StoredTensor) and value.storage is self._storage:
-            self._point_at(value.memory)
+            if value.spacing and (runs := value.runs).number * runs.size:
+                self._uploaded = None
+                self._queue.copy(self.reserve(runs.number * runs.size), value.memory, runs)
+            else:
+                self._point_at(value.memory)
         elif value is not self._uploaded or not self._points_at_own:
             self._uploaded = None
             self._feed_array(on_host(value), loans)
@@ -63,8 +67,9 @@ class Inlet(Allocation):
     def _feed_array(self, array: Array, loans: list[tuple[Array, Memory]]) -> None:
         driver, size = self._storage.driver, array.nbytes
         if size >= driver.smallest_loan and array.flags.c_contiguous:
-            # OpenCL forbids loans to overlap.
-            is_free = not any(np.may_share_memory(array, other) for other, _ in loans)
+            is_free = driver.loans_may_overlap or not any(
+                np.may_share_memory(array, other) for other, _ in loans
+            )
             if is_free and (memory := driver.borrow(as_bytes(array), is_written=False)) is not None:
                 loans.append((array, memory))
                 self._point_at(memory)

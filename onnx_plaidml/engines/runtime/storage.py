@@ -1,8 +1,10 @@
 """The memory of one device, which all its executables share."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from onnx_plaidml.compiler.ir.recipes import Recipe
 from onnx_plaidml.digests import digest
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.device_tensor import DeviceTensor
-from onnx_plaidml.engines.runtime.driver import Driver, Memory
+from onnx_plaidml.engines.runtime.driver import Driver, Memory, Runs
 from onnx_plaidml.engines.runtime.host_arrays import ALIGNMENT, as_bytes
 from onnx_plaidml.locks import new_lock
 from onnx_plaidml.parallel import in_threads
@@ -20,6 +22,18 @@ _SMALLEST_ALLOCATION = 64  # OpenCL has no empty buffers
 _FEWEST_FOR_THREADS = 16
 _MAX_POOLED_BUFFERS = 512
 _MAX_POOLED_BYTES = 96 * 1024 * 1024
+
+Spacing: TypeAlias = tuple[int, int]
+"""An axis with spare rows, and the bytes from one position of the axes before it to the next."""
+
+
+class Lease:
+    """The use of some memory, which a cache passes from tensor to tensor."""
+
+    __slots__ = ("__weakref__", "memory")
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,25 +65,32 @@ class Storage:
         finally:
             blobs.finish_reading()
 
-    def tensor(self, shape: tuple[int, ...], dtype: DType, size: int) -> "StoredTensor":
+    def tensor(
+        self, shape: tuple[int, ...], dtype: DType, size: int, spacing: Spacing | None = None
+    ) -> "StoredTensor":
         """A tensor of `size` bytes for a kernel to fill, in the memory of a dropped one if any."""
         step = max(1 << max(size.bit_length() - 3, 0), _SMALLEST_ALLOCATION)
         capacity = min(max(-(-size // step), 1) * step, self.driver.largest)
         with self._lock:
             memory = self._pool.take(capacity)
-        tensor = StoredTensor(shape, dtype, self, memory or self.allocate(capacity))
+        lease = Lease(memory or self.allocate(capacity))
         if capacity <= _MAX_POOLED_BYTES // 4:
             with self._lock:
                 if self._pool.is_full:
                     self._pool = _Pool()
-                self._pool.watch(tensor, capacity)
-        return tensor
+                self._pool.watch(lease, capacity)
+        return StoredTensor(shape, dtype, self, lease, spacing)
 
     def download(self, tensor: "StoredTensor") -> Array:
         array = np.empty(tensor.shape, tensor.dtype)
-        if array.size:
-            with self.driver.working("copy a tensor to the host"):
-                self.driver.download(as_bytes(array), tensor.memory)
+        if not array.size:
+            return array
+        count, size, pitch, _ = tensor.runs
+        cells = as_bytes(array) if size == pitch else np.empty(count * pitch, np.uint8)
+        with self.driver.working("copy a tensor to the host"):
+            self.driver.download(cells, tensor.memory)
+        if size != pitch:
+            as_bytes(array).reshape(count, size)[...] = cells.reshape(count, pitch)[:, :size]
         return array
 
     def _made(self, recipe: Recipe) -> Weights:
@@ -107,18 +128,18 @@ class _Pool:
     """
 
     def __init__(self) -> None:
-        self._watched: dict[int, tuple[weakref.ref[StoredTensor], Memory]] = {}
-        self._dropped: dict[int, list[weakref.ref[StoredTensor]]] = {}
+        self._watched: dict[int, tuple[weakref.ref[Lease], Memory]] = {}
+        self._dropped: dict[int, list[weakref.ref[Lease]]] = {}
         self._bytes = 0
 
     @property
     def is_full(self) -> bool:
         return self._bytes >= _MAX_POOLED_BYTES or len(self._watched) >= _MAX_POOLED_BUFFERS
 
-    def watch(self, tensor: "StoredTensor", capacity: int) -> None:
-        reference = weakref.ref(tensor, self._dropped.setdefault(capacity, []).append)
+    def watch(self, lease: Lease, capacity: int) -> None:
+        reference = weakref.ref(lease, self._dropped.setdefault(capacity, []).append)
         self._bytes += capacity
-        self._watched[id(reference)] = reference, tensor.memory
+        self._watched[id(reference)] = reference, lease.memory
 
     def take(self, capacity: int) -> Memory | None:
         if not (dropped := self._dropped.get(capacity)):
@@ -132,10 +153,22 @@ class StoredTensor(DeviceTensor):
     """A run waits for its kernels, so none is using the memory when the tensor is dropped."""
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: DType, storage: Storage, memory: Memory
+        self,
+        shape: tuple[int, ...],
+        dtype: DType,
+        storage: Storage,
+        lease: Lease,
+        spacing: Spacing | None,
     ) -> None:
-        super().__init__(shape, dtype)
-        self.storage, self.memory = storage, memory
+        self.shape, self.dtype, self.spacing = shape, dtype, spacing
+        self.storage, self.lease, self.memory = storage, lease, lease.memory
+
+    @property
+    def runs(self) -> Runs:
+        """How to copy its cells without the spare rows."""
+        axis, pitch = self.spacing or (0, None)
+        size = math.prod(self.shape[axis:]) * self.dtype.itemsize
+        return Runs(math.prod(self.shape[:axis]), size, pitch or size, size)
 
     def _download(self) -> Array:
         return self.storage.download(self)

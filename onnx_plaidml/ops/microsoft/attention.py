@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import INT64
+from onnx_plaidml.dtypes import INT64, DType
 from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.common.checks import (
     as_indices,
@@ -62,9 +62,9 @@ def attention(
     columns = _thirds(weights, qkv_hidden_sizes)
     qkv = biased(matmul(widen(x), widen(weights)), bias)
     q, k, v = (by_head(part, num_heads) for part in cut(qkv, columns))
-    k, v = _with_past(k, v, *_halves(past))
+    k, v, present = _with_stacked_past(k, v, past, x.dtype, output_count)
     y, _ = _attention(q, k, v, mask, score_bias, mask_filter_value, scale, unidirectional)
-    return [tile.demote(result, x.dtype) for result in (y, *_present(k, v, output_count))]
+    return [tile.demote(y, x.dtype), *present]
 
 
 @register("QAttention", since=1, domain=DOMAIN, left_out=_left_out)
@@ -94,9 +94,9 @@ def quantized_attention(
     sums = integer_product(x, weights, x_zero, weight_zero)
     qkv = biased(tile.cast(sums, factor.dtype) * factor, bias)
     q, k, v = (by_head(part, num_heads) for part in cut(qkv, _thirds(weights, ())))
-    k, v = _with_past(k, v, *_halves(past))
+    k, v, present = _with_stacked_past(k, v, past, bias.dtype, output_count)
     y, _ = _attention(q, k, v, mask, None, mask_filter_value, scale, unidirectional)
-    return [tile.demote(result, bias.dtype) for result in (y, *_present(k, v, output_count))]
+    return [tile.demote(y, bias.dtype), *present]
 
 
 def _beam_search(node: Node) -> str | None:
@@ -240,26 +240,32 @@ def _thirds(weights: Tensor, sizes: Sequence[Size]) -> Sequence[Size]:
     return sizes
 
 
-def _halves(past: Tensor | None) -> Sequence[Tensor | None]:
-    if past is None:
-        return None, None
-    require(past.rank == 5 and past.shape[0] == 2, "past must stack the keys and the values")
-    return [tile.reshape(tile.narrow(past, 0, n, 1), past.shape[1:]) for n in (0, 1)]
-
-
 def _with_past(
     k: Tensor, v: Tensor, past_key: Tensor | None, past_value: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
     if past_key is None or past_value is None:
         return k, v
-    return tile.concat([widen(past_key), k], 2), tile.concat([widen(past_value), v], 2)
+    return _appended(past_key, k, 2), _appended(past_value, v, 2)
 
 
-def _present(k: Tensor, v: Tensor, output_count: int) -> list[Tensor]:
-    if output_count < 2:
-        return []
-    return [tile.concat([tile.reshape(x, (1, *x.shape)) for x in (k, v)], 0)]
+def _appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
+    require_float(past)
+    return tile.concat([past, tile.demote(new, past.dtype)], axis)
+
+
+def _with_stacked_past(
+    k: Tensor, v: Tensor, past: Tensor | None, dtype: DType, output_count: int
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """All keys and values, and the output that stacks them, if anything needs it."""
+    if past is None and output_count < 2:
+        return k, v, []
+    present = tile.concat([tile.reshape(x, (1, *x.shape)) for x in (k, v)], 0)
+    if past is not None:
+        require(past.rank == 5 and past.shape[0] == 2, "past must stack the keys and the values")
+        present = _appended(past, present, 3)
+        k, v = (tile.reshape(tile.narrow(present, 0, n, 1), present.shape[1:]) for n in (0, 1))
+    return k, v, [tile.demote(present, dtype)]
 
 
 def _unpacked(query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:

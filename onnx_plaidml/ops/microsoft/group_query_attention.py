@@ -100,10 +100,12 @@ def group_query_attention(
     # Without counts, the padding of a first prompt enters the cache too.
     written = starts + q.shape[2] if query_counts is None else ends
     caches = [
-        _appended(past, tile.demote(new, query.dtype), starts, written, total)
+        _appended(past, tile.cast(new, query.dtype), starts, written, total)
         for past, new in ((past_key, k), (past_value, v))
     ]
     k, v = (tile.narrow(cache, 2, 0, total) for cache in caches)
+    if _is_given_up(past_value):  # a weight of 0 would not hide a NaN in a row that is not in use
+        v = tile.where(tile.along(tile.iota(total), 2, 4) < tile.along(ends, 0, 4), v, 0)
     scores = soft_capped(scores_of(q, k, scale or None), softcap)
     if score_bias is not None:
         scores += _score_bias(score_bias, scores.shape)
@@ -169,7 +171,10 @@ def _spans(
         outside |= (counts < 0) | (counts > tokens) | (starts < 0)
     if past is not None:
         require_rank("past_key", past, 4)
-    outside |= (ends if k.shape[2] == 0 else starts) > (0 if past is None else past.shape[2])
+    rows = 0 if past is None else past.shape[2]
+    outside |= (ends if k.shape[2] == 0 else starts) > rows
+    if counts is not None:  # the padding must fit too
+        outside |= starts + tokens > tile.greatest(rows, total)
     complaint = "a sequence's length does not fit total_sequence_length or the cache"
     return tile.checked(starts, outside, complaint), ends
 
@@ -218,11 +223,13 @@ def _appended(
 ) -> Tensor:
     """The cache with the new rows in `[starts, ends)`. It grows only if it is below `total`.
 
-    Later rows are cleared, since a weight of 0 would not hide a NaN among the values.
+    Later rows are cleared, as onnxruntime does, unless the cache is updated where it is.
     """
     batch, heads, count, width = new.shape
     past = tile.zeros((batch, heads, 0, width), new.dtype) if past is None else past
     require_shape("the cache", past, (batch, heads, *past.shape[2:3], width))
+    if _is_given_up(past):
+        return _overwritten(past, new, starts, ends, total)
     n, h, t, c = cell = tile.indexes(
         "i", (batch, heads, tile.greatest(past.shape[2], total), width)
     )
@@ -231,6 +238,23 @@ def _appended(
     added = old if count == 0 else tile.gather(cell, new, (n, h, (rows - starts)[n, t], c))
     rows, starts, ends = tile.along(rows, 2, 4), tile.along(starts, 0, 4), tile.along(ends, 0, 4)
     return tile.where(rows < starts, old, tile.where(rows < ends, added, 0))
+
+
+def _is_given_up(past: Tensor | None) -> bool:
+    return isinstance(past, tile.Input) and past.is_given_up and 0 not in past.shape
+
+
+def _overwritten(past: Tensor, new: Tensor, starts: Tensor, ends: Tensor, total: Size) -> Tensor:
+    """Only the new rows are written. Those of padding are cleared."""
+    batch, heads, rows, width = past.shape
+    if total > rows:
+        past = tile.concat([past, tile.zeros((batch, heads, total - rows, width), past.dtype)], 2)
+    if new.shape[2] == 0:
+        return past
+    n, h, t, c = cell = tile.indexes("i", new.shape)
+    places = starts + tile.iota(t.extent)
+    is_valid = tile.reshape(places < ends, (batch, 1, t.extent, 1))
+    return tile.scatter(past, (n, h, places[n, t], c), tile.where(is_valid, new, 0)[cell])
 
 
 def _score_bias(bias: Tensor, shape: Shape) -> Tensor:

@@ -93,11 +93,16 @@ def model_of(op_type, draw, inputs, options):
     return model, feeds
 
 
-def examples():
-    """A model and its feeds from each property of this package."""
+def all_properties():
+    """Each operator of this package's tests, with the function that draws its nodes."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}."):
         importlib.import_module(module.name)
-    for (op_type, make), seed in itertools.product(_PROPERTIES, range(2)):
+    return _PROPERTIES
+
+
+def examples():
+    """A model and its feeds from each property."""
+    for (op_type, make), seed in itertools.product(all_properties(), range(2)):
         draw = Draw(seed)
         yield op_type, *model_of(op_type, draw, *make(draw))
 

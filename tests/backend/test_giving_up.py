@@ -1,0 +1,198 @@
+import numpy as np
+import pytest
+from onnx.helper import make_opsetid
+
+from onnx_plaidml import InputError, backend
+from onnx_plaidml.compiler.target import gpu_target
+from tests.engines.gpu import checks
+from tests.support import assert_close, ints, node_model, oracle, parse, random
+
+APPEND = """g ({0}[b,2,old,c] cache, {0}[b,2,new,c] rows) => (longer) {{
+    longer = Concat<axis = 2>(cache, rows) }}"""
+
+
+def appender(engine, dtype="float"):
+    return backend.prepare(parse(APPEND.format(dtype)), engine=engine)
+
+
+def append(rep, cache, rows):
+    return rep.run([cache, rows], on_device=True, give_up=["cache"])[0]
+
+
+def on_device(array, engine):
+    text = f"g ({array.dtype.name.replace('32', '')}[] x) => (y) {{ y = Neg(x) }}"
+    return backend.prepare(parse(text), engine=engine).run([-array], on_device=True)[0]
+
+
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("float", marks=pytest.mark.slow)])
+def test_a_cache_grows_where_it_is_and_moves_when_it_is_full(generating, dtype):
+    rep = appender(generating, dtype)
+    rows = random(3, 2, 600, 5, dtype=np.float32 if dtype == "float" else dtype)
+    cache, memories = rows[:, :, :3], []
+    for end in range(6, 600, 3):
+        cache = append(rep, cache, rows[:, :, end - 3 : end])
+        memories.append(cache.memory)
+        if end % 64 < 3:
+            assert_close(np.asarray(cache), rows[:, :, :end])
+    assert len(set(map(id, memories))) == 3
+    assert {executable.kernel_count for executable in rep._runtime.executables} == {1}
+
+
+def test_a_tensor_that_was_given_up_cannot_be_used_again(engine):
+    rep, rows = appender(engine), random(1, 2, 2, 4)
+    first = append(rep, rows, rows)
+    second = append(rep, first, rows)
+    assert (first.shape, repr(first)[-9:]) == ((1, 2, 4, 4), "given up>")
+    for use in np.asarray, lambda x: append(rep, x, rows), lambda x: rep.run([rows, x]):
+        with pytest.raises(InputError, match="was given up"):
+            use(first)
+    assert_close(np.asarray(second), np.tile(rows, (3, 1)))
+
+
+def test_a_refused_run_takes_nothing(engine):
+    rep, rows = appender(engine), random(1, 2, 2, 4)
+    cache = append(rep, rows, rows)
+    with pytest.raises(InputError, match="are one tensor"):
+        append(rep, cache, cache)
+    with pytest.raises(InputError, match="give_up names 'past'"):
+        rep.run([cache, rows], give_up=["cache", "past"])
+    with pytest.raises(InputError, match="give_up must be the names"):
+        rep.run([cache, rows], give_up=[cache])
+    with pytest.raises(InputError, match="must have shape"):
+        append(rep, cache, rows[0])
+    assert_close(np.asarray(cache), np.tile(rows, (2, 1)))
+
+
+def test_a_cache_that_is_kept_can_be_continued_in_several_ways(engine):
+    rep, rows = appender(engine), random(3, 2, 2, 2, 4)
+    stem = append(rep, *rows[:2])
+    branches = [rep.run([stem, new], on_device=True)[0] for new in rows]
+    branches = [append(rep, branch, rows[0]) for branch in branches]
+    for branch, new in zip(branches, rows, strict=True):
+        assert_close(np.asarray(branch), np.concatenate([*rows[:2], new, rows[0]], 2))
+    assert_close(rep.run([stem, rows[2]], give_up="cache")[0], np.concatenate(rows, 2))
+
+
+def test_a_cache_can_go_on_along_another_axis(engine):
+    rows = random(2, 2, 3, 4)
+    other = backend.prepare(parse(APPEND.format("float").replace("= 2", "= 3")), engine=engine)
+    cache = append(appender(engine), rows, rows)
+    taller = np.tile(rows, (2, 1))
+    assert_close(np.asarray(append(other, cache, taller)), np.tile(taller, 2))
+
+
+BODIES = {
+    "alone": "y = ScatterND(x, at, row)  z = Neg(row)",
+    "read afterwards": "y = ScatterND(x, at, row)  z = Sub(x, y)",
+    "its own update": "r = Slice(x, zero, one)  y = ScatterND(x, at, r)  z = Neg(r)",
+    "updated twice": "y = ScatterND(x, at, row)  r = Neg(row)  z = ScatterND(x, at, r)",
+    "appended to twice": "y = Concat<axis = 0>(x, row) r = Neg(row) z = Concat<axis = 0>(x, r)",
+    "appended to itself": "y = Concat<axis = 0>(x, row, x)  z = Neg(y)",
+    "grown, then updated": "c = Concat<axis = 0>(x, row) y = ScatterND(c, at, row) z = Neg(y)",
+    "grown and read": "c = Concat<axis = 0>(x, row) y = ScatterND(c, at, row) z = Sub(c, y)",
+    "returned": "y = ScatterND(x, at, row)  z = Identity(x)",
+    "returned by a cast": "y = ScatterND(x, at, row)  z = Cast<to = 1>(x)",
+    "read by a later step": """y = ScatterND(x, at, row)  n = NonZero(y)
+        s = Cast<to = 1>(n)  t = ReduceMax(s)  z = Mul(x, t)""",
+    "passed on by an earlier step": """z = Cast<to = 1>(x)  n = NonZero(z)
+        s = Cast<to = 1>(n)  t = ReduceMax(s)  r = Mul(row, t)  y = ScatterND(x, at, r)""",
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_no_other_reader_sees_an_input_change(name, engine):
+    text = f"g (float[n,3] x, int64[1,1] at, float[1,3] row) => (y, z) {{ {BODIES[name]} }}"
+    model = parse(text, zero=ints(0), one=ints(1))
+    rep, x, earlier = backend.prepare(model, engine=engine), on_device(random(4, 3), engine), []
+    for step in range(3):
+        feeds = {"x": np.asarray(x), "at": ints(step + 1)[None], "row": random(1, 3, seed=step)}
+        memory = getattr(x, "memory", None)
+        x, z = results = rep.run(feeds | {"x": x}, on_device=True, give_up=["x"])
+        assert_close(list(map(np.asarray, results)), want := oracle(model, feeds))
+        earlier.append((z, want[1]))
+        assert name != "alone" or getattr(x, "memory", None) is memory
+    for z, want in earlier:
+        assert_close(np.asarray(z), want)
+
+
+def test_an_array_that_is_given_up_stays_as_it_is(engine):
+    cache, update = random(2, 2, 3000, 4), random(2, 2, 1, 4)
+    model, feeds = node_model("TensorScatter", [cache.copy(), update, ints(5, 0)], 24)
+    results = backend.prepare(model, engine=engine).run(feeds, on_device=True, give_up=["x0"])
+    assert_close(feeds["x0"], cache)
+    cache[0, :, 5], cache[1, :, 0] = update[:, :, 0]
+    assert_close(np.asarray(results[0]), cache)
+
+
+def test_a_result_that_follows_from_sizes_can_be_given_up_each_time(engine):
+    text = "g (float[n] x, int64[1] last) => (size) { size = Shape(x) }"
+    rep, size = backend.prepare(parse(text), engine=engine), ints(0)
+    for length in (2, 3, 3, 3):
+        [size] = rep.run([random(length), size], on_device=True, give_up=["last"])
+        assert_close(np.asarray(size), ints(length))
+
+
+DECODERS = {
+    "exported": """a = Reshape(x, heads)  q = Transpose<perm = [0, 2, 1, 3]>(a)  w = Neg(q)
+        keys = Concat<axis = 2>(k, q)  values = Concat<axis = -2>(v, w)
+        t = Transpose<perm = [0, 1, 3, 2]>(keys)  s = MatMul(q, t)  p = Softmax(s)
+        y = MatMul(p, values)""",
+    "Attention": """y, keys, values = Attention
+        <q_num_heads = 2, kv_num_heads = 2, is_causal = 1> (x, x, x, "", k, v)""",
+    "MultiHeadAttention": """y, keys, values = com.microsoft.MultiHeadAttention
+        <num_heads = 2, unidirectional = 1> (x, x, x, "", "", "", k, v)""",
+    "GroupQueryAttention": """q = Concat<axis = 2>(x, x)
+        y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2,
+        do_rotary = 1> (q, x, x, k, v, last, total, cos, sin)""",
+}
+
+
+def decoder(name, dtype):
+    kind = {np.float32: "float", np.float16: "float16"}[dtype]
+    text = f"""g ({kind}[b,new,32] x, {kind}[b,2,old,16] k, {kind}[b,2,old,16] v,
+        int32[b] last, int32 total) => (y, keys, values) {{ {DECODERS[name]} }}"""
+    tables = {key: random(20, 8, dtype=dtype, seed=n) / 2 for n, key in enumerate(["cos", "sin"])}
+    model = parse(text, 23, heads=ints(0, 0, 2, 16), **tables)
+    model.opset_import.append(make_opsetid("com.microsoft", 1))
+    return model
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_token_leaves_a_decoders_cache_where_it_is(name, dtype, on_cpu):
+    model = decoder(name, dtype)
+    rep, total, memories = backend.prepare(model, engine=on_cpu), 0, []
+    k = v = np.zeros((1, 2, 0, 16), dtype)
+    for new in (4, 1, 1, 1, 1, 1):
+        total += new
+        feeds = {"x": random(1, new, 32, seed=total, dtype=dtype), "total": np.array(total, "i4")}
+        feeds |= {"last": np.int32([total - 1]), "k": np.asarray(k), "v": np.asarray(v)}
+        _, k, v = results = rep.run(feeds | {"k": k, "v": v}, on_device=True, give_up=["k", "v"])
+        assert_close(list(map(np.asarray, results)), oracle(model, feeds), 2e-5)
+        memories += k.memory, v.memory
+    assert len(set(map(id, memories[2:]))) == 2
+    for executable in rep._runtime.executables:
+        assert "attention" in [launch.schedule for launch in executable.module.launches]
+
+
+@pytest.mark.parametrize(
+    "name", ["GroupQueryAttention", pytest.param("exported", marks=pytest.mark.slow)]
+)
+def test_the_gpus_schedules_keep_a_cache_where_it_is(name, opencl):
+    with checks.scheduled_for(gpu_target()):
+        test_a_token_leaves_a_decoders_cache_where_it_is(name, np.float16, opencl)
+
+
+def test_a_fixed_cache_of_ragged_sequences_may_start_as_anything(engine):
+    model = decoder("GroupQueryAttention", np.float32)
+    rep, ends = backend.prepare(model, engine=engine), np.int32([6, 2])
+    k, v = random(2, 2, 2, 12, 16)
+    k[0, :, 6:] = k[1, :, 2:] = v[0, :, 6:] = v[1, :, 2:] = np.nan
+    for step in range(3):
+        ends += 1
+        feeds = {"x": random(2, 1, 32, seed=step), "last": ends - 1, "total": np.array(ends[0])}
+        want = oracle(model, feeds | {"k": np.asarray(k), "v": np.asarray(v)})
+        y, k, v = rep.run(feeds | {"k": k, "v": v}, on_device=True, give_up=["k", "v"])
+        assert_close(np.asarray(y), want[0], 2e-5)
+        for cache, expected in zip((k, v), want[1:], strict=True):
+            assert_close(np.nan_to_num(np.asarray(cache)), expected)
