@@ -70,7 +70,7 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
 def _counts_far(program: Program) -> bool:
     """Whether a position may pass 32 bits in a tensor that is never stored, or in padding."""
     reach: set[Size | None] = set()
-    for tensor in program.tensors:
+    for tensor in program.all_tensors:
         match tensor:
             case t.Reshape():
                 reach.add(tensor.size)
@@ -81,8 +81,8 @@ def _counts_far(program: Program) -> bool:
                 reach.update(tensor.source.shape)
             case t.Scatter():
                 reach.update((tensor.size, tensor.updates.size))
-            case t.Scan() if _counts_far(tensor.body):
-                return True
+            case t.Scan() if tensor.is_counted:
+                reach.add(tensor.trips)
     limit = LARGEST_32_BIT_BUFFER
     return any(
         end > limit or (isinstance(end, int) and end < -limit) for end in reach if end is not None

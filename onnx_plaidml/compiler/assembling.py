@@ -53,12 +53,12 @@ class _Assembler:
         return Module(header, texts, buffers, steps, sources, results, examples, group_size)
 
     def _steps(self, steps: Sequence[Kernel | Repeat]) -> list[Launch | Repetition]:
-        return [
-            Repetition(step.step.name, self._size(step.step.extent), self._steps(step.body))
-            if isinstance(step, Repeat)
-            else self._launch(step)
-            for step in steps
-        ]
+        return [self._loop(s) if isinstance(s, Repeat) else self._launch(s) for s in steps]
+
+    def _loop(self, repeat: Repeat) -> Repetition:
+        trips, body = self._size(repeat.step.extent), self._steps(repeat.body)
+        limit = repeat.limit and self._number(repeat.limit)
+        return Repetition(repeat.step.name, trips, body, limit, repeat.stride)
 
     def _launch(self, kernel: Kernel) -> Launch:
         is_long = self._target.has_long_indexes

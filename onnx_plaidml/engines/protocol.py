@@ -70,6 +70,10 @@ class Engine(Protocol):
         as the updates of a Scatter, or to reduce it along whole axes.
         """
 
+    @property
+    def runs_loops(self) -> bool:
+        """Whether a Scan is faster than a host step that steers the same body."""
+
     def supports(self, dtype: DType) -> bool:
         """Whether the device holds this type without loss."""
 

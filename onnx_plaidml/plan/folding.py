@@ -1,5 +1,6 @@
 """Compute the statements that depend only on constants, within the limits on folding."""
 
+import itertools
 import math
 import weakref
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes
 from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.integers import evaluate
 from onnx_plaidml.tile.precision import is_narrow, only_moves, rounds_operands, widened_statement
 
 _BYTES_PER_WEIGHT_BYTE = 32  # 2-bit weights grow 16 times as float32, and may then be scaled
@@ -25,12 +27,15 @@ class Folder:
         stored = sum(_stored_bytes(array) for array in weights if isinstance(array, np.ndarray))
         self._allowed = self._limits.folded_bytes + _BYTES_PER_WEIGHT_BYTE * stored
         self._kept = 0
+        self._scans: dict[t.Scan, Array] = {}
         self._digits: dict[int, tuple[Array, Array]] = {}
         """By the `id` of each 16-bit result: the result, and what it was before rounding."""
         self._made = weakref.WeakSet[t.Constant]()
 
     def folded(self, tensor: t.Tensor) -> t.Tensor:
         """The statement as a constant, if its operands and sizes are known."""
+        if isinstance(tensor, t.Scan | t.Outcome):
+            return self._outcome(tensor) if isinstance(tensor, t.Outcome) else tensor
         arrays = [operand.array for operand in tensor.operands if isinstance(operand, t.Constant)]
         if isinstance(tensor, t.Input | t.Constant) or len(arrays) < len(tensor.operands):
             return tensor
@@ -54,6 +59,21 @@ class Folder:
         for constant in list(self._made):
             object.__setattr__(constant, "array", blobs.set_aside(constant.array))
         self._made.clear()
+
+    def _outcome(self, outcome: t.Outcome) -> t.Tensor:
+        """Only a loop with a history is folded, since the limits on memory bound its trips."""
+        scan = outcome.scan
+        arrays = [operand.array for operand in scan.operands if isinstance(operand, t.Constant)]
+        if len(arrays) < len(scan.operands) or not (scan.is_counted and any(scan.recorded)):
+            return outcome
+        try:
+            if scan not in self._scans:
+                cells = (x.size for x in itertools.compress(scan.initial, scan.recorded))
+                self._require_bytes(4 * evaluate((scan.trips + 1) * tile.total(cells), NoSizes()))
+                self._scans[scan] = self._interpreter.evaluate(scan, arrays)
+        except NeedsSizes:
+            return outcome
+        return tile.constant(self._scans[scan][outcome.number])
 
     def _computed(self, tensor: t.Tensor, arrays: Sequence[Array]) -> t.Tensor:
         known = [self._digits.get(id(array), (array, array))[1] for array in arrays]

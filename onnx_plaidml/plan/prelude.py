@@ -62,7 +62,7 @@ def _definition(tensor: t.Tensor) -> Hashable:
 def split(program: Program, supports: Callable[[DType], bool]) -> Split:
     from_data: set[t.Tensor] = set(program.inputs)
     for tensor in program.tensors:
-        if not from_data.isdisjoint(tensor.operands):
+        if isinstance(tensor, t.Scan) or not from_data.isdisjoint(tensor.operands):
             from_data.add(tensor)
     computed = set(from_data)
     for tensor in reversed(program.tensors):
@@ -71,7 +71,7 @@ def split(program: Program, supports: Callable[[DType], bool]) -> Split:
     forms: dict[t.Tensor, t.Tensor] = {tensor: tensor for tensor in program.inputs}
     tables: dict[t.Tensor, t.Input] = {}
     for tensor in program.tensors:
-        if tensor in computed and tensor.operands:
+        if tensor in computed and (tensor.operands or isinstance(tensor, t.Scan)):
             replacements = {}
             for operand in tensor.operands:
                 if operand in forms:

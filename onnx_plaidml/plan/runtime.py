@@ -37,7 +37,7 @@ class Runtime:
     def compile(self, program: Program) -> Executable:
         """Compile for the device, or for the host if the device lacks one of the types."""
         engine = self.engine
-        types = dict.fromkeys(tensor.dtype for tensor in program.tensors)
+        types = dict.fromkeys(tensor.dtype for tensor in program.all_tensors)
         if lacking := [dtype for dtype in types if not engine.supports(dtype)]:
             engine = NumpyEngine()
             if lacking != [dtypes.STRING]:
@@ -59,7 +59,7 @@ class Runtime:
         _log.debug("They take %s", {tensor.name: tensor.shape for tensor in program.inputs})
         self.compilations += 1
         self.executables.add(executable)
-        for tensor in program.tensors:
+        for tensor in program.all_tensors:
             if tensor.operands and tensor.origin:
                 on_host = lacking or tensor.origin in executable.host_origins
                 self.placement[tensor.origin] = "host" if on_host else "device"

@@ -111,6 +111,8 @@ class ShapeValues:
         return _objects(sizes).reshape(shape)
 
     def _evaluate(self, tensor: t.Tensor) -> Array | None:
+        if isinstance(tensor, t.Scan):
+            return None
         if isinstance(tensor, t.Sizes):
             return _objects(tensor.values).reshape([int(size) for size in tensor.shape])
         operands = [a for o in tensor.operands if (a := self._known[o]) is not None]

@@ -42,7 +42,7 @@ def sizes_for(node: Node, inputs: Iterable[t.Tensor], dimensions: Dimensions) ->
 
 def require_cells_to_read(program: Program, dimensions: Dimensions) -> None:
     """Hold the program to the sizes at which no statement has work to do on an empty operand."""
-    pairs = dict.fromkeys(pair for tensor in program.tensors for pair in _work_and_needs(tensor))
+    pairs = dict.fromkeys(pair for x in program.all_tensors for pair in _work_and_needs(x))
     for work, needed in pairs:
         always = isinstance(needed, int) or work == needed
         if not always and not dimensions.passes(functools.partial(_is_served, work, needed)):
@@ -51,7 +51,7 @@ def require_cells_to_read(program: Program, dimensions: Dimensions) -> None:
 
 def _work_and_needs(tensor: t.Tensor) -> list[tuple[Size, Size]]:
     match tensor:
-        case t.Concat() | t.Elementwise() | t.Reshape():
+        case t.Concat() | t.Elementwise() | t.Reshape() | t.Scan() | t.Outcome():
             return []
         case t.Scatter():
             return [(tensor.updates.size, operand.size) for operand in tensor.operands]

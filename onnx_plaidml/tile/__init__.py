@@ -19,7 +19,6 @@ from onnx_plaidml.tile.build import (
     placeholder,
     reshape,
     scalar,
-    scan,
     scatter,
     size_tensor,
     top_k,
@@ -54,6 +53,7 @@ from onnx_plaidml.tile.idioms import (
     where,
 )
 from onnx_plaidml.tile.integers import Index, Shape, Size, product, total
+from onnx_plaidml.tile.loops import Trip, repeat, scan
 from onnx_plaidml.tile.program import Program
 from onnx_plaidml.tile.sizes import broadcast_shape, describe, indexes, is_static, same, same_shape
 from onnx_plaidml.tile.tensors import Constant, Input, Operand, Read, Tensor

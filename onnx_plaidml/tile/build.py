@@ -6,7 +6,7 @@ operand. Engines therefore never compute with one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.functions import Aggregate, Function, common_type, result_type
 from onnx_plaidml.tile.integers import Index, Poly, Shape, Size, indexes_in, product, settle, total
 from onnx_plaidml.tile.integers import substitute as substitute_indexes
-from onnx_plaidml.tile.program import Program, replace_operands, walk
 from onnx_plaidml.tile.sizes import broadcast_shape, describe, indexes, is_static, same, same_shape
 
 
@@ -203,39 +202,6 @@ def top_k(source: t.Tensor, count: Size, largest: bool = True) -> t.Tensor:
     result_type(Function.LESS, [source.dtype])
     shape = _shape((*source.shape[:-1], count))
     return zeros(shape, INT64) if 0 in shape else t.TopK(shape, INT64, source, largest)
-
-
-def scan(
-    trips: Size, initial: t.Tensor, advance: Callable[[t.Tensor, t.Tensor], t.Tensor]
-) -> t.Tensor:
-    """All `trips + 1` states, stacked, of repeating `state = advance(step, state)`.
-
-    `step` is an int64 scalar. What `advance` derives from neither argument is computed once.
-    """
-    shape = _shape((settle(trips) + 1, *initial.shape))
-    if shape[0] == 1 or 0 in shape:
-        return reshape(initial, shape) if shape[0] == 1 else zeros(shape, initial.dtype)
-    step, state = placeholder("step", (), INT64), placeholder("state", initial.shape, initial.dtype)
-    result = advance(step, state)
-    if result.dtype != initial.dtype or not same_shape(result.shape, initial.shape):
-        raise ModelError(f"a state changes from {initial} to {result} between steps")
-    inner: dict[t.Tensor, t.Tensor] = {step: step, state: state}
-    captured: dict[t.Tensor, t.Input] = {}
-
-    def capture(outer: t.Tensor) -> None:
-        if outer not in inner and outer not in captured:
-            captured[outer] = placeholder(f"outer{len(captured)}", outer.shape, outer.dtype)
-
-    for tensor in walk([result]):
-        if any(operand in inner for operand in tensor.operands):
-            for operand in tensor.operands:
-                capture(operand)
-            known = {o: inner[o] if o in inner else captured[o] for o in tensor.operands}
-            inner[tensor] = replace_operands(tensor, known)
-    capture(result)
-    output = inner[result] if result in inner else captured[result]
-    body = Program((step, state, *captured.values()), (output,))
-    return t.Scan(shape, initial.dtype, initial, tuple(captured), body)
 
 
 def checked(source: t.Tensor, violations: t.Tensor, message: str) -> t.Tensor:

@@ -31,7 +31,7 @@ def only_moves(tensor: t.Tensor) -> bool:
 def rounds_operands(tensor: t.Tensor) -> bool:
     if function_of(tensor) is Function.CAST:
         return tensor.dtype not in (FLOAT32, FLOAT64)
-    return function_of(tensor) in DISCONTINUOUS or isinstance(tensor, t.TopK | t.Scan)
+    return function_of(tensor) in DISCONTINUOUS or isinstance(tensor, t.TopK | t.Scan | t.Outcome)
 
 
 def in_float32(program: Program) -> Program:

@@ -24,6 +24,12 @@ class Program:
         return tuple(walk(self.outputs))
 
     @functools.cached_property
+    def all_tensors(self) -> tuple[Tensor, ...]:
+        """Those of the bodies of its loops too."""
+        bodies = (tensor.body for tensor in self.tensors if hasattr(tensor, "body"))
+        return (*self.tensors, *(tensor for body in bodies for tensor in body.all_tensors))
+
+    @functools.cached_property
     def users(self) -> dict[Tensor, list[Tensor]]:
         users: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in self.tensors}
         for tensor in self.tensors:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import Array, DType
@@ -20,6 +20,7 @@ from onnx_plaidml.tile.integers import Index, Shape, Size, indexes_in, product
 if TYPE_CHECKING:
     from onnx_plaidml.tile.program import Program
 
+T = TypeVar("T")
 Operand: TypeAlias = "Tensor | float | Size"
 """A tensor, or a number that takes the type of the tensor beside it."""
 
@@ -308,18 +309,61 @@ class Scatter(Tensor):
 
 @_statement
 class Scan(Tensor):
-    """A state's history: `result[0] = initial`, `result[t+1] = body(t, result[t], *captured)`."""
+    """`states = body(step, *states, *captured)` for each step below `trips` and `limit`.
 
-    initial: Tensor
+    A body with one more output than states gives a verdict: if that is false, the trip is the last.
+    A Scan has no cells of its own, and only its Outcomes read it.
+    """
+
+    trips: Size
+    limit: Tensor | None
+    initial: tuple[Tensor, ...]
     captured: tuple[Tensor, ...]
     body: Program
+    recorded: tuple[bool, ...]
+    """For each state, whether its outcome is its history."""
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
-        return (self.initial, *self.captured)
+        return (*self.initial, *self.captured, *(() if self.limit is None else (self.limit,)))
 
     def with_operands(self, operands: Sequence[Tensor]) -> Self:
-        return dataclasses.replace(self, initial=operands[0], captured=tuple(operands[1:]))
+        initial, captured, limit = self.split(operands)
+        return dataclasses.replace(self, initial=initial, captured=captured, limit=limit)
+
+    def split(self, values: Sequence[T]) -> tuple[tuple[T, ...], tuple[T, ...], T | None]:
+        """One value for each operand, as the initial states, what is captured, and the limit."""
+        states, end = len(self.initial), len(self.initial) + len(self.captured)
+        limit = None if self.limit is None else values[end]
+        return tuple(values[:states]), tuple(values[states:end]), limit
+
+    @property
+    def has_verdict(self) -> bool:
+        return len(self.body.outputs) > len(self.initial)
+
+    @property
+    def is_counted(self) -> bool:
+        return self.limit is None and not self.has_verdict
+
+
+@_statement
+class Outcome(Tensor):
+    """One of a Scan's last states, or with the number after those, how many trips it made.
+
+    A history has `trips + 1` rows: the initial state, and the state after each trip that was made.
+    """
+
+    scan: Scan
+    number: int
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return (self.scan,)
+
+    def with_operands(self, operands: Sequence[Tensor]) -> Self:
+        (scan,) = operands
+        assert isinstance(scan, Scan)
+        return dataclasses.replace(self, scan=scan)
 
 
 @_statement

@@ -209,9 +209,18 @@ class _Printer:
                 return _call("reshape", values, *map(spell, tensor.shape))
             case t.Scan():
                 names = identifiers("B", [parameter.name for parameter in tensor.body.inputs])
-                body = program_text(tensor.body, names, ["Next"], literals=self._literals)
+                results = [f"Next{n}" for n in range(len(tensor.initial))]
+                results += ["GoesOn"] * tensor.has_verdict
+                body = program_text(tensor.body, names, results, literals=self._literals)
                 code = body.code.strip().replace("\n", "\n  ")
-                return _call("scan", spell(tensor.shape[0] - 1), *operands, code)
+                initial, captured, limit = tensor.split(operands)
+                trips = _call("min", spell(tensor.trips), limit) if limit else spell(tensor.trips)
+                return _call("scan", trips, *initial, *captured, code)
+            case t.Outcome() if tensor.number == len(tensor.scan.initial):
+                return _call("trips_made", *operands)
+            case t.Outcome():
+                is_history = tensor.scan.recorded[tensor.number]
+                return _call("history" if is_history else "last_state", *operands, tensor.number)
         raise TypeError(f"{tensor} has no text")
 
     def _contraction(self, tensor: t.Contraction) -> None:

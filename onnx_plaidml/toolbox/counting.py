@@ -29,5 +29,5 @@ def operations(results: Iterable[Tensor]) -> int:
         if isinstance(tensor, Contraction) and len(tensor.reads) == 2:
             total += 2 * math.prod(int(index.extent) for index in (*tensor.axes, *tensor.reduced))
         elif isinstance(tensor, Scan):
-            total += (int(tensor.shape[0]) - 1) * operations(tensor.body.outputs)
+            total += int(tensor.trips) * operations(tensor.body.outputs)
     return total

@@ -277,6 +277,16 @@ class KernelBuilder:
         assert isinstance(branch, Branch)
         return self._inside(branch.otherwise)
 
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[list[Statement]]:
+        """Collect statements for `extend`, so that others can still go before them."""
+        statements: list[Statement] = []
+        with self._inside(statements):
+            yield statements
+
+    def extend(self, statements: Sequence[Statement]) -> None:
+        self._blocks[-1] += statements
+
     def leave_loop(self) -> None:
         self._add(Break())
 

@@ -78,6 +78,10 @@ class Repetition:
     counter: str
     trips: Expression
     body: Sequence[Launch | Repetition]
+    limit: int | None = None
+    """A buffer with one int64, which the body may lower. Once the counter times `stride` has
+    reached it, the body's kernels do nothing, so the host need not notice at once."""
+    stride: int = 1
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,12 @@ class Module:
 
     @property
     def counters(self) -> set[str]:
-        return set(_counters_in(self.steps))
+        return {loop.counter for loop in _loops_in(self.steps)}
+
+    @property
+    def limits(self) -> set[int]:
+        """The buffers that the host reads to see whether a loop has ended."""
+        return {loop.limit for loop in _loops_in(self.steps) if loop.limit is not None}
 
 
 def launches_in(steps: Sequence[Launch | Repetition]) -> Iterator[Launch]:
@@ -121,7 +130,7 @@ def launches_in(steps: Sequence[Launch | Repetition]) -> Iterator[Launch]:
         yield from launches_in(step.body) if isinstance(step, Repetition) else (step,)
 
 
-def _counters_in(steps: Sequence[Launch | Repetition]) -> Iterator[str]:
+def _loops_in(steps: Sequence[Launch | Repetition]) -> Iterator[Repetition]:
     for step in steps:
         if isinstance(step, Repetition):
-            yield from (step.counter, *_counters_in(step.body))
+            yield from (step, *_loops_in(step.body))

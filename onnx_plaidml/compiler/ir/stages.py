@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -169,6 +169,12 @@ class Repeat:
 
     step: Index
     body: Sequence[Any]
+    limit: Buffer | None
+    """One int64, which the body may lower. A trip is made only while `step * stride` is below."""
+    stride: int = 1
+
+    def with_body(self, body: Iterable[Any]) -> Repeat:
+        return dataclasses.replace(self, body=list(body))
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def fuse_attention(
     """
     program = program or steps
     steps = [
-        Repeat(s.step, fuse_attention(s.body, ports, inlines_functions, program))
+        s.with_body(fuse_attention(s.body, ports, inlines_functions, program))
         if isinstance(s, Repeat)
         else s
         for s in steps

@@ -63,7 +63,7 @@ class _Packer:
     def steps(self, steps: Sequence[Step]) -> Iterator[Step]:
         for step in steps:
             if isinstance(step, Repeat):
-                yield Repeat(step.step, use_dot_products(step.body, self._dot))
+                yield step.with_body(use_dot_products(step.body, self._dot))
             elif isinstance(step, Stage) and step.reduction and self._fits(step.reduction):
                 yield from self._stages(step, step.reduction)
             else:

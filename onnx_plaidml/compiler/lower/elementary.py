@@ -36,7 +36,7 @@ def inline_functions(steps: Sequence[Step]) -> list[Step]:
         if isinstance(step, Stage | Attention):
             changed[position] = step.with_values(_inlined)
         elif isinstance(step, Repeat):
-            changed[position] = Repeat(step.step, inline_functions(step.body))
+            changed[position] = step.with_body(inline_functions(step.body))
     return changed
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
@@ -161,7 +161,9 @@ class _Stager:
             case t.Scatter() if self._places.get(tensor.base) is place:
                 return [self._scatter(tensor, place)]
             case t.Scatter():
-                return [self._copy(tensor.base, place), self._scatter(tensor, place)]
+                in_place = self._places.get(tensor.base) == place
+                copy = [] if in_place else [self._copy(tensor.base, place)]
+                return [*copy, self._scatter(tensor, place)]
             case t.Cumulate():
                 source = self._copy(tensor.source, place)
                 along = indexes("i", tensor.shape)[tensor.axis]
@@ -176,7 +178,9 @@ class _Stager:
                 stage = self._stage(rows, place, (*_cell(rows), rank), value)
                 return [Ranking(stage, along, rank, tensor.largest)]
             case t.Scan():
-                return [self._copy(tensor.initial, place.row(0)), self._scan(tensor, place)]
+                return self._scan(tensor)
+            case t.Outcome():
+                return []  # its Scan has written it
         return [self._copy(tensor, place)]
 
     def _contraction(self, root: t.Tensor, contraction: t.Contraction, place: Place) -> Stage:
@@ -215,20 +219,44 @@ class _Stager:
         slot = ravel([target[n] for n in shared], shape)
         return Scattering(stage, ordered, update, scatter.aggregate, slot, product(shape))
 
-    def _scan(self, scan: t.Scan, history: Place) -> Repeat:
-        step = Index(f"step{self._depth}", scan.shape[0] - 1, is_axis=False)
-        outer = dict(zip(scan.body.inputs[2:], scan.captured, strict=True))
-        # Constants go into the body, so that it can pack them.
-        constants: dict[t.Tensor, t.Tensor] = {
-            i: o for i, o in outer.items() if isinstance(o, t.Constant)
+    def _scan(self, scan: t.Scan) -> list[Step]:
+        step = Index(f"step{self._depth}", scan.trips, is_axis=False)
+        outcomes = {
+            user.number: self._place(user)
+            for user in self._program.users[scan]
+            if isinstance(user, t.Outcome)
         }
-        body = scan.body.rewritten(lambda tensor: constants.get(tensor, tensor))
+        homes = [_home(scan, number, outcomes.get(number)) for number in range(len(scan.initial))]
+        starts = zip(scan.initial, homes, strict=True)
+        steps: list[Step] = [self._copy(initial, home.at(0)) for initial, home in starts]
+        limit, made = None, v.Integer(scan.trips)
+        if not scan.is_counted:
+            limit = Buffer(dtypes.INT64, 1)
+            if scan.limit is not None:
+                made = v.call(Function.MAX, v.call(Function.MIN, self._at(scan.limit, ()), made), 0)
+            steps.append(self._stage((), Place(limit, 0, ()), (), made))
+            made = v.load(limit, 0)
+
         captured = [self._places.get(tensor) or self._place(tensor) for tensor in scan.captured]
-        inputs: list[Place | Value] = [v.Integer(step), history.row(step), *captured]
-        for tensor in body.outputs:
+        inputs = [v.Integer(step), *(home.at(step) for home in homes), *captured]
+        verdict = [Place.new(x, is_output=True) for x in scan.body.outputs[len(homes) :]]
+        outputs = [*(home.at(step + 1) for home in homes), *verdict]
+        for tensor in scan.body.outputs:
             label(tensor, scan.origin)
-        outputs = [history.row(step + 1)]
-        return Repeat(step, stages_for(body, inputs, outputs, self._rewrites, self._depth + 1))
+        body = stages_for(scan.body, inputs, outputs, self._rewrites, self._depth + 1)
+        if limit and verdict:
+            body = _ending(body, verdict[0].buffer, limit, step, (scan.origin,))
+        steps.append(Repeat(step, body, limit))
+
+        count = as_poly(v.Lookup(made, scan.trips + 1)) if limit else scan.trips
+        for number, place in outcomes.items():
+            if number == len(homes):
+                steps.append(self._stage((), place, (), made))
+            elif homes[number].place is not place:
+                last, axes = homes[number].at(count), indexes("i", scan.initial[number].shape)
+                value = v.load(last.buffer, last.address(_cell(axes)))
+                steps.append(self._stage(axes, place, _cell(axes), value))
+        return steps
 
     def _at(self, tensor: t.Tensor, cell: Shape) -> Value:
         """The formula for one cell."""
@@ -297,6 +325,47 @@ class _Stager:
             else substitute(position, at)
             for position, size in zip(positions, shape, strict=True)
         )
+
+
+class _Home(NamedTuple):
+    """Where a loop keeps a state: in one place, in two rows by turns, or in a row for each trip."""
+
+    place: Place
+    rows: int | None
+
+    def at(self, trip: Size) -> Place:
+        if self.rows == 1:
+            return self.place
+        return self.place.row(trip % self.rows if self.rows else trip)
+
+
+def _home(scan: t.Scan, number: int, outcome: Place | None) -> _Home:
+    body, state = scan.body, scan.body.inputs[1 + number]
+    if scan.recorded[number] and outcome:
+        return _Home(outcome, None)
+    result = body.outputs[number]
+    # A loop that fills a tensor piece by piece must not copy all of it in each trip.
+    if (
+        isinstance(result, t.Scatter)
+        and result.operands.count(state) == 1
+        and result.base is state
+        and body.users[state] == [result]
+        and state not in body.outputs
+    ):
+        return _Home(outcome or Place.new(state), 1)
+    return _Home(Place(Buffer(state.dtype, 2 * state.size), 0, strides_of((2, *state.shape))), 2)
+
+
+def _ending(
+    body: list[Step], verdict: Buffer, limit: Buffer, step: Index, origins: tuple[Any, ...]
+) -> list[Step]:
+    """The body, which then makes this trip the last if the verdict is false."""
+    goes_on = v.load(verdict, 0)
+    last = body[-1]
+    if isinstance(last, Stage) and last.buffer is verdict and not last.reduction:
+        body, goes_on = body[:-1], last.value
+    value = v.select(goes_on, v.load(limit, 0), v.Integer(step + 1))
+    return [*body, Stage(origins, (), limit, 0, value)]
 
 
 def _piece_places(concat: t.Concat, place: Place) -> Iterator[Place]:

@@ -54,7 +54,7 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
     statements: collections.Counter[t.Tensor] = collections.Counter()
     paths = itertools.count(_ALIGNED + 1)
     for tensor in reversed(program.tensors):
-        if not tensor.operands:
+        if not tensor.operands and not isinstance(tensor, t.Scan):
             continue
         own = _merged(list(uses.pop(tensor, {})))
         unravels = _unravels(tensor)
@@ -78,7 +78,7 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
         if isinstance(tensor, t.Contraction):
             fusion.contraction_in[own[0].root] = tensor
         if isinstance(tensor, t.Concat | t.Scan):
-            forced.update(tensor.operands)
+            forced.update(tensor.captured if isinstance(tensor, t.Scan) else tensor.pieces)
         for use in own:
             statements[use.root] += not isinstance(tensor, t.View | t.Reshape)
             path_of: dict[object, int] = collections.defaultdict(paths.__next__)

@@ -20,6 +20,7 @@ from onnx_plaidml.compiler.ir.stages import (
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.schedules import cpu, gpu
 from onnx_plaidml.compiler.schedules.common import ordered, ranking
+from onnx_plaidml.compiler.schedules.common.looping import Invariants, predicated
 from onnx_plaidml.compiler.schedules.common.problems import Problem
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup, group_rows
 from onnx_plaidml.compiler.schedules.cpu import attention as cpu_attention
@@ -44,17 +45,20 @@ def problems_in(
     return list(_Scheduler(steps, outputs, target).problems(steps))
 
 
-def kernels_for(problem: Problem, target: Target) -> list[Kernel]:
+def kernels_for(
+    problem: Problem, target: Target, invariants: Invariants | None = None
+) -> list[Kernel]:
     if isinstance(problem.step, Attention):
         return (cpu_attention if target.is_cpu else gpu_attention).schedule(problem.step, target)
     if isinstance(problem.step, RowGroup):
         return [(strips if target.is_cpu else rows).schedule(problem.step, problem.outputs, target)]
-    return list(_stage_kernels(problem.step, target))
+    return list(_stage_kernels(problem.step, target, invariants))
 
 
 class _Scheduler:
     def __init__(self, steps: Sequence[Step], outputs: Collection[Buffer], target: Target) -> None:
         self._uses, self._target = collections.Counter(outputs), target
+        self._loops: list[Invariants] = []
         for stage in stages_in(steps):
             self._uses.update({stage.buffer, *stage.buffers_read})
 
@@ -74,7 +78,7 @@ class _Scheduler:
         if not target.is_cpu:
             return group_rows(steps, functools.partial(rows.pays, target=target))
         grouped = group_rows(steps, functools.partial(strips.pays, target=target))
-        return serial.gather_small(grouped, target)
+        return serial.gather_small(grouped, target, self._loops[-1] if self._loops else None)
 
     def _problem(self, step: Stage | RowGroup | Attention) -> Problem:
         if isinstance(step, Attention):
@@ -94,7 +98,7 @@ class _Scheduler:
             case Kernel():
                 return [step]
             case Repeat():
-                return [Repeat(step.step, self.schedule(step.body))]
+                return self._loop(step)
             case OrderedStage() | Ranking() if not target.is_cpu:
                 return list(_unordered_kernels(step, target))
             case OrderedStage():
@@ -104,8 +108,16 @@ class _Scheduler:
         problem = self._problem(step)
         if target.tuned and problem.key in target.tuned:
             target = dataclasses.replace(target, chooser=Chooser(target.tuned[problem.key]))
-        kernels = kernels_for(problem, target)
+        kernels = kernels_for(problem, target, self._loops[-1] if self._loops else None)
         return kernels if target.is_cpu else bounding.bounded(kernels, problem, target)
+
+    def _loop(self, repeat: Repeat) -> list[Kernel | Repeat]:
+        invariants = Invariants(repeat)
+        self._loops.append(invariants)
+        loop = serial.loop(repeat, invariants, self._target) if self._target.is_cpu else None
+        loop = loop or predicated(repeat.with_body(self.schedule(repeat.body)))
+        self._loops.pop()
+        return [*(k for stage in invariants.taken for k in self._kernels(stage)), loop]
 
 
 def _prepared(steps: Sequence[Step], target: Target) -> Sequence[Step]:
@@ -125,7 +137,12 @@ def _unordered_kernels(step: OrderedStage | Ranking, target: Target) -> Iterator
         yield from _stage_kernels(part, target) if isinstance(part, Stage) else (part,)
 
 
-def _stage_kernels(stage: Stage, target: Target) -> Iterator[Kernel]:
+def _stage_kernels(
+    stage: Stage, target: Target, invariants: Invariants | None = None
+) -> Iterator[Kernel]:
     """A schedule may leave parts of its work as further stages."""
     for part in (cpu if target.is_cpu else gpu).schedule(stage, target):
-        yield from (part,) if isinstance(part, Kernel) else _stage_kernels(part, target)
+        if isinstance(part, Kernel):
+            yield part
+        elif not (invariants and invariants.take(part)):
+            yield from _stage_kernels(part, target, invariants)

@@ -31,6 +31,8 @@
 }
 ; A launch is { kernel, picks, slot of its items }. With no kernel, it jumps to another step:
 ; { null, step, slot of a counter, slot of its limit } counts a trip, and goes on after the last.
+; { 1, stride, slot of a counter, slot of a buffer } follows the jump that enters a loop. It leaves
+; the loop once the counter times the stride has reached the number in that buffer.
 %Step = type { ptr, i64, i64, i64 }
 
 declare i32 @onnx_plaidml_acquire(ptr, i32)
@@ -76,13 +78,27 @@ fetch:
   %number = load i64, ptr %number.at
   %slot = getelementptr i64, ptr %slots, i64 %number
   %value = load i64, ptr %slot
-  %jumps = icmp eq ptr %kernel, null
-  br i1 %jumps, label %trip, label %launch
-trip:
   %limit.number.at = getelementptr %Step, ptr %step, i64 0, i32 3
   %limit.number = load i64, ptr %limit.number.at
   %limit.at = getelementptr i64, ptr %slots, i64 %limit.number
   %limit = load i64, ptr %limit.at
+  %kind = ptrtoint ptr %kernel to i64
+  switch i64 %kind, label %launch [i64 0, label %trip  i64 1, label %test]
+test:
+  %due.at = inttoptr i64 %limit to ptr
+  %due = load i64, ptr %due.at, align 1
+  %stride = load i64, ptr %operand.at
+  %made = mul i64 %value, %stride
+  %is_due.trip = icmp slt i64 %made, %due
+  br i1 %is_due.trip, label %next, label %break
+break:
+  store i64 -1, ptr %slot
+  %exit.at = getelementptr %Step, ptr %step, i64 -1, i32 1
+  %last = load i64, ptr %exit.at
+  %exit = add i64 %last, 1
+  store i64 %exit, ptr %position.at
+  br label %next
+trip:
   %trips = add i64 %value, 1
   %again = icmp slt i64 %trips, %limit
   %counter = select i1 %again, i64 %trips, i64 -1

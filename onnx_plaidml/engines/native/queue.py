@@ -144,6 +144,8 @@ class NativeQueue:
             else:
                 # A loop is entered at its end, by a jump whose counter never reaches its limit.
                 self._steps.append(())
+                if step.limit is not None:
+                    self._steps.append((1, step.stride, self._slot(step.counter), step.limit))
                 self._add(step.body)
                 counting = self._slot(step.counter), self._slot(step.trips)
                 endless = self._slot(_ENTRIES), self._slot(2**63 - 1)

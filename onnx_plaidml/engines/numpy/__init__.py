@@ -8,11 +8,12 @@ import numpy as np
 
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.numpy.statements import Interpreter
+from onnx_plaidml.engines.numpy.loops import run_scan
 from onnx_plaidml.engines.protocol import Candidate, Device, Progress
 from onnx_plaidml.tile import Program
 from onnx_plaidml.tile.precision import in_float32
 
-__all__ = ["Interpreter", "NumpyEngine", "candidates"]
+__all__ = ["Interpreter", "NumpyEngine", "candidates", "run_scan"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class NumpyExecutable:
 class NumpyEngine:
     device = Device("numpy", "numpy", "CPU", "the NumPy interpreter (slow, needs no driver)")
     takes_small_sizes = True
+    runs_loops = True
 
     def supports(self, dtype: DType) -> bool:
         return True

@@ -1,5 +1,6 @@
 """What each statement of Tile means."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +10,14 @@ from numpy.lib.stride_tricks import as_strided
 
 from onnx_plaidml.dtypes import INT64, Array
 from onnx_plaidml.engines.numpy.functions import UFUNCS, call, widen
+from onnx_plaidml.engines.numpy.loops import run_scan
 from onnx_plaidml.errors import LimitError
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.tile import Index, Program, Size, is_static
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.integers import evaluate, indexes_in, substitute
+from onnx_plaidml.tile.precision import in_float32
 
 _MOST_FLOAT32_TERMS = 8192
 """Some of NumPy's products add their terms one after another."""
@@ -90,10 +93,10 @@ class Interpreter:
             case t.TopK():
                 return _ranking(widen(operands[0]), tensor.largest)[..., : shape[-1]]
             case t.Scan():
-                states = [operands[0]]
-                for step in range(shape[0] - 1):
-                    states += self.run(tensor.body, [np.array(step), states[-1], *operands[1:]])
-                return np.stack(states)
+                body = functools.partial(self.run, in_float32(tensor.body))
+                return run_scan(tensor, evaluate(tensor.trips, self._sizes), operands, body)
+            case t.Outcome():
+                return operands[0][tensor.number]
         raise TypeError(f"{tensor} has no value of its own")
 
     def _values(self, sizes: Sequence[Size]) -> tuple[int, ...]:

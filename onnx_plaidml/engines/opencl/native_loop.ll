@@ -12,10 +12,11 @@
 ;   1 launches           its work items   kernel, group size, work items that are too many
 ;   2 enters a loop      its counter      the step that ends the loop
 ;   3 ends a trip        its counter      the first step of the body, the slot of the trips
+;   4 stops, for the host to decide whether a loop goes on
 %Step = type { i64, i64, i64, i64, i64 }
 
 ; Returns 0 at the step %end, the driver's negative status at a step that it refuses, 1 at a launch
-; of too many work items, and 2 when it has done its most.
+; of too many work items, 2 when it has done its most, and 3 at a step that stops.
 define i32 @carry_out(ptr %run, i64 %start, i64 %end) {
 entry:
   %set_argument = load ptr, ptr %run
@@ -62,7 +63,8 @@ decode:
   %kernel = inttoptr i64 %first to ptr
   %following = add i64 %position, 1
   %one_more = add i64 %done, 1
-  switch i64 %kind, label %set [i64 1, label %launch  i64 2, label %enter  i64 3, label %trip]
+  switch i64 %kind, label %set [i64 1, label %launch  i64 2, label %enter  i64 3, label %trip
+                                i64 4, label %stop]
 
 set:  ; the host is little-endian, so a slot starts with its value as an int
   %number = trunc i64 %second to i32
@@ -104,6 +106,6 @@ trip:
 
 stop:
   %outcome = phi i32 [0, %next], [%set.status, %set], [%launch.status, %launched],
-                     [1, %round], [2, %pace]
+                     [1, %round], [2, %pace], [3, %decode]
   ret i32 %outcome
 }

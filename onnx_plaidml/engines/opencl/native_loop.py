@@ -12,14 +12,14 @@ import pyopencl as cl
 
 from onnx_plaidml.compiler.ir.expressions import Evaluator, Expression
 from onnx_plaidml.compiler.ir.module import Launch, Module, Repetition
-from onnx_plaidml.engines.opencl import loader
+from onnx_plaidml.engines.opencl import loader, pacing
 from onnx_plaidml.engines.opencl.plain_loop import Bound
 from onnx_plaidml.errors import DeviceError
 
 _log = logging.getLogger(__name__)
 
-_SET, _LAUNCH, _ENTER, _END_TRIP = range(4)
-_TOO_MANY_ITEMS, _PAUSED = 1, 2
+_SET, _LAUNCH, _ENTER, _END_TRIP, _STOP = range(5)
+_TOO_MANY_ITEMS, _PAUSED, _STOPPED = 1, 2, 3
 _ROUTINES = {_SET: "clSetKernelArg", _LAUNCH: "clEnqueueNDRangeKernel"}
 _SHORTAGES = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
@@ -66,10 +66,21 @@ def loop_code() -> LoopCode | None:
         return None
 
 
+def _batch_of(loop: Repetition) -> str:
+    """The name of the slot for the trip at which the loop's present batch ends."""
+    return f"batch under limit {loop.limit}"
+
+
 class NativeLoop:
     """The table has a range of steps that binds each buffer, one that resizes, and the run."""
 
-    def __init__(self, code: LoopCode, module: Module, bound: Mapping[Launch, Bound]) -> None:
+    def __init__(
+        self,
+        code: LoopCode,
+        module: Module,
+        bound: Mapping[Launch, Bound],
+        limits: Mapping[int, cl.Buffer],
+    ) -> None:
         self._code, self._bound, self._first_size = code, bound, len(module.buffers)
         self._numbers: dict[Expression, int] = {}
         self._steps: list[Sequence[int]] = []
@@ -81,10 +92,13 @@ class NativeLoop:
         self._binding = [self._added(uses[buffer]) for buffer in range(len(module.buffers))]
         self._resizing = self._added([s for b in bound.values() for s in self._sets(b, b.sizes)])
         self._start = len(self._steps)
-        self._add(module.steps)
+        self._paced: dict[int, tuple[int, Sequence[Repetition]]] = {}
+        """By the step that stops after a batch: the start of the body, and the loops under way."""
+        self._limits = limits
+        self._add(module.steps, ())
         self._table = np.array(self._steps, np.int64)
         self._slots = (ctypes.c_int64 * (self._first_size + len(self._numbers)))()
-        counters = module.counters
+        counters = module.counters | {_batch_of(loops[-1]) for _, loops in self._paced.values()}
         narrow = {size for each in bound if not each.has_long_indexes for size in each.sizes}
         self._sizes = [
             (number, size, np.int32 if size in narrow else np.int64)
@@ -110,6 +124,8 @@ class NativeLoop:
     def enqueue(self, queue: cl.CommandQueue) -> None:
         run, position, marker = self._run, self._start, None
         run.queue = queue.int_ptr
+        for _, loops in self._paced.values():
+            self._rewind(loops[-1])
         while status := self._code.carry_out(self._address, position, len(self._steps)):
             position = run.position
             if status == _PAUSED:
@@ -118,6 +134,8 @@ class NativeLoop:
                 queue.flush()
                 if earlier is not None:
                     earlier.wait()
+            elif status == _STOPPED:
+                position = self._after_batch(queue, position)
             elif status == _TOO_MANY_ITEMS or (status in _SHORTAGES and position in self._launches):
                 # pyopencl answers a shortage by collecting garbage and trying again.
                 bound = self._launches[position]
@@ -127,11 +145,27 @@ class NativeLoop:
             else:
                 raise self._error(status)
 
+    def _after_batch(self, queue: cl.CommandQueue, position: int) -> int:
+        """The step to go on with."""
+        body, loops = self._paced[position]
+        counters = [self._slots[self._slot(loop.counter)] for loop in loops]
+        trips = self._slots[self._slot(loops[-1].trips)]
+        end = pacing.batch_end(queue, self._limits, list(zip(loops, counters, strict=True)), trips)
+        if end <= counters[-1]:
+            self._rewind(loops[-1])
+            return position + 1
+        self._slots[self._slot(_batch_of(loops[-1]))] = end
+        return body
+
+    def _rewind(self, loop: Repetition) -> None:
+        trips = self._slots[self._slot(loop.trips)]
+        self._slots[self._slot(_batch_of(loop))] = pacing.first_batch(loop, trips)
+
     def _error(self, status: int) -> cl.Error:
         routine = _ROUTINES[self._steps[self._run.position][0]]
         return cl.RuntimeError(f"{routine} failed: {cl.status_code.to_string(status, '%d')}")
 
-    def _add(self, steps: Sequence[Launch | Repetition]) -> None:
+    def _add(self, steps: Sequence[Launch | Repetition], outer: Sequence[Repetition]) -> None:
         for step in steps:
             if isinstance(step, Launch):
                 bound = self._bound[step]
@@ -141,9 +175,15 @@ class NativeLoop:
             else:
                 entry, counter = len(self._steps), self._slot(step.counter)
                 self._steps.append(())
-                self._add(step.body)
+                self._add(step.body, (*outer, step))
                 self._steps[entry] = _ENTER, counter, len(self._steps), 0, 0
-                self._steps.append((_END_TRIP, counter, entry + 1, self._slot(step.trips), 0))
+                end = self._slot(step.trips)
+                if step.limit is not None:
+                    end = self._slot(_batch_of(step))
+                self._steps.append((_END_TRIP, counter, entry + 1, end, 0))
+                if step.limit is not None:
+                    self._paced[len(self._steps)] = entry + 1, (*outer, step)
+                    self._steps.append((_STOP, 0, 0, 0, 0))
 
     def _added(self, steps: Sequence[Sequence[int]]) -> tuple[int, int]:
         self._steps += steps

@@ -9,9 +9,13 @@ import pyopencl as cl
 
 from onnx_plaidml.compiler.ir.expressions import Evaluator, evaluator
 from onnx_plaidml.compiler.ir.module import Launch, Repetition
-from onnx_plaidml.engines.opencl import pocl_needs
+from onnx_plaidml.engines.opencl import pacing, pocl_needs
 from onnx_plaidml.engines.opencl.process import signals_kept
 from onnx_plaidml.engines.opencl.programs import Built
+
+_MOST_TRIPS_AHEAD = 1024
+"""A queue holds memory for each launch, and Ctrl-C must wait until it is empty."""
+_UnderWay = tuple[tuple[Repetition, int], ...]
 
 
 class Bound:
@@ -61,8 +65,13 @@ class Bound:
 
 
 class PlainLoop:
-    def __init__(self, steps: Sequence[Launch | Repetition], bound: Mapping[Launch, Bound]) -> None:
-        self._steps, self._bound = steps, bound
+    def __init__(
+        self,
+        steps: Sequence[Launch | Repetition],
+        bound: Mapping[Launch, Bound],
+        limits: Mapping[int, cl.Buffer],
+    ) -> None:
+        self._steps, self._bound, self._limits = steps, bound, limits
         self._value_of = evaluator({})
         self._uses: dict[int, list[tuple[cl.Kernel, int]]] = collections.defaultdict(list)
         for launch, each in bound.items():
@@ -81,15 +90,26 @@ class PlainLoop:
         self.items = {launch: bound.resize(value_of) for launch, bound in self._bound.items()}
 
     def enqueue(self, queue: cl.CommandQueue) -> None:
-        self._enqueue(queue, self._steps, {})
+        self._enqueue(queue, self._steps, ())
+
+    def _repeat(self, queue: cl.CommandQueue, loop: Repetition, outer: _UnderWay) -> None:
+        trip, trips = 0, self._value_of(loop.trips)
+        end = trips if loop.limit is None else pacing.first_batch(loop, trips)
+        while trip < end:
+            self._enqueue(queue, loop.body, (*outer, (loop, trip)))
+            trip += 1
+            if loop.limit is not None and trip == end:
+                end = pacing.batch_end(queue, self._limits, (*outer, (loop, trip)), trips)
+            elif not trip % _MOST_TRIPS_AHEAD:
+                queue.finish()
 
     def _enqueue(
-        self, queue: cl.CommandQueue, steps: Sequence[Launch | Repetition], trips: dict[str, int]
+        self, queue: cl.CommandQueue, steps: Sequence[Launch | Repetition], loops: _UnderWay
     ) -> None:
+        trips = {loop.counter: trip for loop, trip in loops}
         for step in steps:
             if isinstance(step, Repetition):
-                for trip in range(self._value_of(step.trips)):
-                    self._enqueue(queue, step.body, trips | {step.counter: trip})
+                self._repeat(queue, step, loops)
             elif items := self.items[step]:
                 bound = self._bound[step]
                 if trips:

@@ -38,8 +38,11 @@ class OpenCLQueue:
             for launch in module.launches
         }
         # Arguments are kept in the kernel objects, which the two loops share.
-        self._plain, code = PlainLoop(module.steps, self._bound), native_loop.loop_code()
-        self._fastest = native_loop.NativeLoop(code, module, self._bound) if code else self._plain
+        self._limits: dict[int, Any] = dict.fromkeys(module.limits)
+        self._plain = PlainLoop(module.steps, self._bound, self._limits)
+        self._fastest: PlainLoop | native_loop.NativeLoop = self._plain
+        if code := native_loop.loop_code():
+            self._fastest = native_loop.NativeLoop(code, module, self._bound, self._limits)
         self._loop = self._fastest
         self._ring: Ring | None = None
         self._pending: list[Any] = []
@@ -48,6 +51,8 @@ class OpenCLQueue:
 
     def bind(self, buffer: int, memory: cl.Buffer) -> None:
         self._loop.bind(buffer, memory)
+        if buffer in self._limits:
+            self._limits[buffer] = memory
 
     def resize(self, value_of: Evaluator) -> None:
         self._value_of = value_of

@@ -22,6 +22,7 @@ __all__ = ["PlaidMLEngine", "candidates", "save"]
 class PlaidMLEngine:
     device: Device
     takes_small_sizes = False
+    runs_loops = False
 
     def supports(self, dtype: DType) -> bool:
         # On GPUs, PlaidML computes functions of float64 in float32.

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import INT64, Array
-from onnx_plaidml.engines.numpy import Interpreter
+from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.numpy import Interpreter, run_scan
 from onnx_plaidml.engines.plaidml.connection import RemoteFunction
 from onnx_plaidml.engines.plaidml.legalise import legalise, needs_host, storage
 from onnx_plaidml.engines.protocol import Progress
@@ -108,14 +108,14 @@ class _Schedule:
 
     def _single(self, tensor: t.Tensor) -> _Step:
         if not isinstance(tensor, t.Scan):
-            self.host_origins.add(tensor.origin)
+            if not isinstance(tensor, t.Outcome):
+                self.host_origins.add(tensor.origin)
             return _Step(tensor.operands, [tensor], functools.partial(_interpret, tensor))
         body = _Schedule(legalise(tensor.body), self._device)
-        trips = int(tensor.shape[0]) - 1
-        self.kernel_count += trips * body.kernel_count
+        self.kernel_count += int(tensor.trips) * body.kernel_count
         if body.host_origins:
             self.host_origins.add(tensor.origin)
-        return _Step(tensor.operands, [tensor], functools.partial(_repeat, body, trips))
+        return _Step(tensor.operands, [tensor], functools.partial(_repeat, tensor, body))
 
 
 def _levels(program: Program) -> dict[int, list[t.Tensor]]:
@@ -125,7 +125,7 @@ def _levels(program: Program) -> dict[int, list[t.Tensor]]:
     for tensor in program.tensors:
         if tensor.operands:
             level = max(level_of.get(operand, 0) for operand in tensor.operands)
-            alone = isinstance(tensor, t.Scan) or needs_host(tensor)
+            alone = isinstance(tensor, t.Scan | t.Outcome) or needs_host(tensor)
             level_of[tensor] = level + level % 2 if alone else level | 1
             levels[level_of[tensor]].append(tensor)
     return levels
@@ -135,9 +135,10 @@ def _interpret(tensor: t.Tensor, operands: Sequence[Array], repeating: bool) -> 
     return [np.asarray(Interpreter({}).evaluate(tensor, operands))]
 
 
-def _repeat(body: _Schedule, trips: int, operands: Sequence[Array], repeating: bool) -> list[Array]:
-    initial, *captured = operands
-    states = [initial]
-    for step in range(trips):
-        states += body.run([np.array(step, INT64), states[-1], *captured], repeating=step > 0)
-    return [np.stack(states)]
+def _repeat(
+    scan: t.Scan, body: _Schedule, operands: Sequence[Array], repeating: bool
+) -> list[Array]:
+    def trip(inputs: list[Array]) -> list[Array]:
+        return body.run(inputs, repeating=bool(inputs[0]))
+
+    return [run_scan(scan, int(scan.trips), operands, trip)]

@@ -37,7 +37,7 @@ def _legal(program: Program, names: Sequence[str]) -> Program:
                 f"a Tile file cannot hold {name}: PlaidML has no form for {what}"
             )
     _refuse([tensor for tensor in program.tensors if not storage.can_hold(tensor.dtype)])
-    legal = legalise(program.rewritten(_unrolled))
+    legal = legalise(_unrolled(program))
     _refuse(
         [tensor for tensor in legal.tensors if isinstance(tensor, t.Scan) or needs_host(tensor)]
     )
@@ -60,19 +60,37 @@ def _refuse(statements: Sequence[Tensor]) -> None:
         raise UnsupportedError(f"a Tile file cannot hold nodes that need the host:{nodes}")
 
 
-def _unrolled(tensor: Tensor) -> Tensor:
+def _unrolled(program: Program) -> Program:
     """A file has no loops."""
-    if not isinstance(tensor, t.Scan) or tensor.shape[0] > _MAX_UNROLLED_TRIPS + 1:
-        return tensor
-    states = [tensor.initial]
-    for step in range(tensor.shape[0] - 1):
-        arguments = tile.constant(step, dtypes.INT64), states[-1], *tensor.captured
-        bound: dict[Tensor, Tensor] = dict(zip(tensor.body.inputs, arguments, strict=True))
-        for statement in tensor.body.tensors:
+    passes: dict[t.Scan, list[Sequence[Tensor]]] = {}
+
+    def rule(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, t.Outcome):
+            return tensor
+        scan = tensor.scan
+        if not scan.is_counted or scan.trips > _MAX_UNROLLED_TRIPS:
+            return tensor
+        if scan not in passes:
+            passes[scan] = _all_states(scan)
+        history = [states[tensor.number] for states in passes[scan]]
+        if not scan.recorded[tensor.number]:
+            return history[-1]
+        return tile.concat([tile.reshape(state, (1, *state.shape)) for state in history], 0)
+
+    return program.rewritten(rule)
+
+
+def _all_states(scan: t.Scan) -> list[Sequence[Tensor]]:
+    body = _unrolled(scan.body)
+    states: list[Sequence[Tensor]] = [scan.initial]
+    for step in range(scan.trips):
+        arguments = tile.constant(step, dtypes.INT64), *states[-1], *scan.captured
+        bound: dict[Tensor, Tensor] = dict(zip(body.inputs, arguments, strict=True))
+        for statement in body.tensors:
             if statement not in bound:
-                bound[statement] = _unrolled(replace_operands(statement, bound))
-        states.append(bound[tensor.body.outputs[0]])
-    return tile.concat([tile.reshape(state, (1, *state.shape)) for state in states], 0)
+                bound[statement] = replace_operands(statement, bound)
+        states.append([bound[output] for output in body.outputs])
+    return states
 
 
 def _verify(draft: Path, path: Path) -> None:

@@ -26,6 +26,7 @@ class GeneratingEngine(abc.ABC):
     """A printer and a driver."""
 
     takes_small_sizes = True
+    runs_loops = True
 
     def __init__(self, device: Device, driver: Driver, target: Target) -> None:
         self.device, self.driver, self.target = device, driver, target

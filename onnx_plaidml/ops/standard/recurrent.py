@@ -213,22 +213,22 @@ class Layer:
         live = self._live()
         live_in_turn = None if live is None else self._in_turn(live)
 
-        def step(number: Tensor, state: Tensor) -> Tensor:
+        def step(number: Tensor, *states: Tensor) -> tile.Trip:
             # Each gate looks the step up for itself, so that there is no shared row to store.
             from_x = [self._gate(tile.take(inputs, number, 0), n) for n in range(self._gate_count)]
-            after = tile.concat(advance(from_x, *self.gates(state, len(initial))), 2)
-            if live_in_turn is None:
-                return after
-            return tile.where(tile.take(live_in_turn, number, 0), after, state)
+            after = advance(from_x, *states)
+            if live_in_turn is not None:
+                pairs = zip(after, states, strict=True)
+                after = [tile.where(tile.take(live_in_turn, number, 0), *pair) for pair in pairs]
+            return tile.Trip(after, after[:1])
 
-        history = tile.scan(self._steps, tile.concat([self._state(s) for s in initial], 2), step)
-        y = self._in_turn(tile.narrow(tile.narrow(history, 0, 1, self._steps), 3, 0, self.hidden))
-        last = tile.reshape(tile.narrow(history, 0, self._steps, 1), history.shape[1:])
+        repeated = tile.repeat(self._steps, list(map(self._state, initial)), step)
+        y, last = self._in_turn(repeated.stacks[0]), repeated.states
         if self._lengths is not None:
             # As in onnxruntime, a sequence of no steps has last states of 0.
-            y, last = tile.where(live, y, 0), tile.where(self._lengths > 0, last, 0)
+            y, last = tile.where(live, y, 0), [tile.where(self._lengths > 0, x, 0) for x in last]
         y = tile.move_axis(y, 2, 0) if self._batch_first else y
-        results = y, *map(self._as_laid_out, self.gates(last, len(initial)))
+        results = y, *map(self._as_laid_out, last)
         return [tile.demote(result, self._dtype) for result in results]
 
     def _gate(self, x: Tensor, number: int) -> Tensor:

@@ -13,6 +13,7 @@ from typing import Any
 from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
 from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.schedules.common import cells, spreading
+from onnx_plaidml.compiler.schedules.common.looping import Invariants
 from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.cpu.panels import pack
 from onnx_plaidml.compiler.schedules.cpu.register_tile import RegisterTile
@@ -30,7 +31,9 @@ def schedule(problem: Product, target: Target) -> list[Kernel | Stage]:
     return [*packing, k.finish("product", problem.stage.origins)]
 
 
-def emit(k: KernelBuilder, problem: Product, target: Target) -> list[Stage]:
+def emit(
+    k: KernelBuilder, problem: Product, target: Target, invariants: Invariants | None = None
+) -> list[Stage]:
     """Write the product's loops; gives the stages that must run before them.
 
     Inside a serial kernel those stages are written too, and none is left.
@@ -44,6 +47,7 @@ def emit(k: KernelBuilder, problem: Product, target: Target) -> list[Stage]:
         tiling.width,
         problem.stage.origins,
     )
+    packing = [stage for stage in packing if not (invariants and invariants.take(stage))]
     while k.is_serial and packing:
         with k.serially():
             cells.emit(k, packing.pop(), target)

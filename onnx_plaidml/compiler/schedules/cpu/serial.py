@@ -18,41 +18,75 @@ from onnx_plaidml.compiler.ir.stages import (
     stages_in,
 )
 from onnx_plaidml.compiler.schedules.common import cells, ordered, spreading
+from onnx_plaidml.compiler.schedules.common.looping import Invariants, is_due
 from onnx_plaidml.compiler.schedules.common.products import recognise
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup
 from onnx_plaidml.compiler.schedules.cpu import product
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.tile import Index, Size, integers
+from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
 
 _SMALL_CYCLES = 60_000
+_CYCLES_IN_A_LAUNCH = 4_000_000
+"""Of a loop. Ctrl-C is noticed only between launches."""
 _MAX_STAGES = 24
 
 
 def gather_small(
-    steps: Sequence[Step | RowGroup], target: Target
+    steps: Sequence[Step | RowGroup], target: Target, invariants: Invariants | None = None
 ) -> Iterator[Step | RowGroup | Kernel]:
     """The steps, with each run of small ones as a kernel."""
     run: list[Step | RowGroup] = []
     for step in steps:
         is_small = _is_small(step, target)
         if not is_small or not _fits_one_kernel([*run, step]):
-            yield from _finished(run, target)
+            yield from _finished(run, target, invariants)
             run = []
         if is_small:
             run.append(step)
         else:
             yield step
-    yield from _finished(run, target)
+    yield from _finished(run, target, invariants)
+
+
+def loop(repeat: Repeat, invariants: Invariants, target: Target) -> Repeat | None:
+    """If the body is small, a loop over launches that each make many of the trips."""
+    if not _has_small_body(repeat, target):
+        return None
+    trips = repeat.step.extent
+    stride = max(1, int(_CYCLES_IN_A_LAUNCH // _trip_cycles(repeat, target)))
+    launch = Index(f"{repeat.step.name}s", ceil_divide(trips, stride), is_axis=False)
+    k, first = KernelBuilder(), launch * stride
+    _emit_trips(k, repeat, first, least(trips - first, stride), {}, target, invariants)
+    return Repeat(launch, [_kernel(k, repeat.body)], repeat.limit, stride)
 
 
 def _plain(steps: Sequence[Step | RowGroup]) -> list[Step]:
     return [s for step in steps for s in (step.originals if isinstance(step, RowGroup) else [step])]
 
 
+def _has_small_body(repeat: Repeat, target: Target) -> bool:
+    """The bar is higher than for other steps, since each stage would be a launch in every trip."""
+    is_small = all(_is_small(step, target, 4 * _SMALL_CYCLES) for step in repeat.body)
+    return is_small and _fits_one_kernel([repeat])
+
+
+def _trip_cycles(repeat: Repeat, target: Target) -> float:
+    return 1 + sum(
+        _loop_cycles(step, target)
+        if isinstance(step, Repeat)
+        else sum(_cycles(stage, target) for stage in stages_in([step]))
+        for step in repeat.body
+    )
+
+
+def _loop_cycles(repeat: Repeat, target: Target) -> float:
+    trips = repeat.step.extent
+    return trips * _trip_cycles(repeat, target) if isinstance(trips, int) else math.inf
+
+
 def _is_small(step: Step | RowGroup, target: Target, limit: int = _SMALL_CYCLES) -> bool:
-    if isinstance(step, Repeat):  # each of its stages would be a launch in every trip
-        body_is_small = all(_is_small(inner, target, 4 * _SMALL_CYCLES) for inner in step.body)
-        return body_is_small and _fits_one_kernel([step])
+    if isinstance(step, Repeat):
+        return _has_small_body(step, target) and _loop_cycles(step, target) <= _CYCLES_IN_A_LAUNCH
     if isinstance(step, Ranking | Attention):
         return False
     cycles = sum(_cycles(stage, target) for stage in stages_in(_plain([step])))
@@ -77,29 +111,71 @@ def _fits_one_kernel(steps: Sequence[Step | RowGroup]) -> bool:
     return len(stages) <= _MAX_STAGES and buffers <= MAX_BUFFERS
 
 
-def _finished(run: Sequence[Step | RowGroup], target: Target) -> Sequence[Step | RowGroup | Kernel]:
+def _finished(
+    run: Sequence[Step | RowGroup], target: Target, invariants: Invariants | None
+) -> Sequence[Step | RowGroup | Kernel]:
     if len(run) < 2 and not any(isinstance(step, Repeat) for step in run):
         return run
     k, steps = KernelBuilder(), _plain(run)
-    _emit(k, steps, {}, target)
+    _emit(k, steps, {}, target, invariants)
+    return [_kernel(k, steps)]
+
+
+def _kernel(k: KernelBuilder, steps: Sequence[Step]) -> Kernel:
     origins = dict.fromkeys(origin for stage in stages_in(steps) for origin in stage.origins)
-    return [k.finish("serial", tuple(origins))]
+    return k.finish("serial", tuple(origins))
 
 
 def _emit(
-    k: KernelBuilder, steps: Sequence[Step], trips: Mapping[Index, Size], target: Target
+    k: KernelBuilder,
+    steps: Sequence[Step],
+    trips: Mapping[Index, Size],
+    target: Target,
+    invariants: Invariants | None,
 ) -> None:
     for step in steps:
         with k.serially():
             if isinstance(step, Repeat):
-                trip = k.parallel("trip", step.step.extent)
-                _emit(k, step.body, {**trips, step.step: trip}, target)
+                _emit_loop(k, step, trips, target, invariants)
             elif isinstance(step, OrderedStage):
                 ordered.emit(k, OrderedStage(step.stage.at(trips), step.ordered), target)
             else:
                 assert isinstance(step, Stage)
                 k.multiplications += step.multiplications
                 if problem := recognise(step.at(trips)):
-                    product.emit(k, problem, target)
+                    product.emit(k, problem, target, invariants)
                 else:
                     cells.emit(k, step.at(trips), target)
+
+
+def _emit_loop(
+    k: KernelBuilder,
+    repeat: Repeat,
+    trips: Mapping[Index, Size],
+    target: Target,
+    outer: Invariants | None,
+) -> None:
+    invariants = Invariants(repeat)
+    with k.set_aside() as statements:
+        _emit_trips(k, repeat, 0, repeat.step.extent, trips, target, invariants)
+    _emit(k, [s for s in invariants.taken if not (outer and outer.take(s))], {}, target, None)
+    k.extend(statements)
+
+
+def _emit_trips(
+    k: KernelBuilder,
+    repeat: Repeat,
+    first: Size,
+    count: Size,
+    outer: Mapping[Index, Size],
+    target: Target,
+    invariants: Invariants,
+) -> None:
+    trips = repeat.step.extent
+    with k.loop("trip", count, trips) as later:
+        trip = later if first == 0 else k.let("trip", first + later, trips)
+        with k.when(is_due(trip, repeat.limit) if repeat.limit else ()):
+            _emit(k, repeat.body, {**outer, repeat.step: trip}, target, invariants)
+        if repeat.limit and count != 1:
+            with k.otherwise():
+                k.leave_loop()

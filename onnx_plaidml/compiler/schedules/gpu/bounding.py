@@ -34,7 +34,7 @@ def with_short_reductions(steps: Sequence[Step]) -> Iterator[Step]:
     """The steps, with each huge reduction as one that makes partial results and one that joins."""
     for step in steps:
         if isinstance(step, Repeat):
-            yield Repeat(step.step, list(with_short_reductions(step.body)))
+            yield step.with_body(with_short_reductions(step.body))
         elif isinstance(step, Stage) and not _keeps_few_terms(step):
             parts, joining = _in_parts(step)
             yield parts
@@ -123,4 +123,4 @@ def _sliced(kernel: Kernel, launches: Size) -> Repeat:
         body=[Branch(below(number, whole.extent), body)],
         multiplications=kernel.multiplications // launches,
     )
-    return Repeat(launch, [sliced])
+    return Repeat(launch, [sliced], None)

@@ -37,7 +37,7 @@ def sort(entries: Entries, wanted: Size, target: Target) -> tuple[list[Kernel | 
     passes = 0 if tiles == 1 else doublings(length, extent, _bits(entries) - length.bit_length())
     if passes != 0:
         done = Index("merge", passes, is_axis=False)
-        kernels.append(Repeat(done, [_Merger(entries, arrays, done).kernel(length, wanted)]))
+        kernels.append(Repeat(done, [_Merger(entries, arrays, done).kernel(length, wanted)], None))
     start = from_host(passes % 2) * cells + entries.row * extent
     return kernels, dataclasses.replace(entries, entry=records.load(arrays, start + entries.along))
 

@@ -65,20 +65,7 @@ def _converted(tensor: t.Tensor, operands: list[t.Tensor]) -> t.Tensor:
             return _bitcast(operands[0], tensor.arguments[0].dtype, tensor.dtype)
         case t.Scan():
             tensor = dataclasses.replace(tensor, body=in_storage_types(tensor.body))
-            return _with_constants_inside(
-                dataclasses.replace(tensor.with_operands(operands), dtype=dtype)
-            )
     return dataclasses.replace(tensor.with_operands(operands), dtype=dtype)
-
-
-def _with_constants_inside(scan: t.Scan) -> t.Scan:
-    """Weights are laid out and sent once only where the body sees that they are constant."""
-    pairs = list(zip(scan.body.inputs[2:], scan.captured, strict=True))
-    known: dict[t.Tensor, t.Tensor] = {p: x for p, x in pairs if isinstance(x, t.Constant)}
-    outputs = scan.body.rewritten(lambda tensor: known.get(tensor, tensor)).outputs
-    inputs = tuple(parameter for parameter in scan.body.inputs if parameter not in known)
-    captured = tuple(x for parameter, x in pairs if parameter not in known)
-    return dataclasses.replace(scan, captured=captured, body=Program(inputs, outputs))
 
 
 def _bitcast(x: t.Tensor, source: DType, target: DType) -> t.Tensor:
