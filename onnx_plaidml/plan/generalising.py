@@ -127,6 +127,7 @@ class VariantMaker:
         inputs = self._bind(lowering, values, pattern)
         for node in self.nodes:
             lowering.add(node)
+        for node in lowering.nodes:
             self.runtime.placement.setdefault(node, "folded")
         return _Lowered(lowering, inputs, pattern, dimensions)
 

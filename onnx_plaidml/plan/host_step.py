@@ -9,6 +9,7 @@ import numpy as np
 from onnx_plaidml import ops
 from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.registry.schemas import check_input_kinds
+from onnx_plaidml.ops.registry.streams import RandomStream
 from onnx_plaidml.plan.blame import blaming
 
 
@@ -22,6 +23,7 @@ class HostStep:
         node: Node,
         constants: Mapping[str, Any],
         planners: Mapping[str, Callable[[], Subplan]],
+        stream: RandomStream | None = None,
     ) -> None:
         """A subgraph is planned when it first runs: a branch not taken need not make sense."""
         self.node = node
@@ -30,7 +32,7 @@ class HostStep:
         self._constants = {name: constants[name] for name in node.needs if name in constants}
         self._subplans = {key: functools.cache(planner) for key, planner in planners.items()}
         self._implementation = ops.resolve(node)
-        self._stream = ops.random_stream()
+        self._stream = stream or ops.random_stream()
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         node = self.node

@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_plaidml import blobs, ops, tile
-from onnx_plaidml.dtypes import INT32, Array, DType
+from onnx_plaidml.dtypes import INT32, STRING, Array, DType
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.plan.blame import blaming
 from onnx_plaidml.plan.folding import Folder
 from onnx_plaidml.plan.host_step import HostStep
+from onnx_plaidml.plan.open_sizes import holds_sizes
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.shape_values import ShapeValues
 from onnx_plaidml.plan.small_sizes import sizes_for
 from onnx_plaidml.tile import tensors as t
-from onnx_plaidml.tile.program import label, rewrite
+from onnx_plaidml.tile.program import label, replace_operands, rewrite, walk
 from onnx_plaidml.tile.sizes import Dimensions
 
 
@@ -29,7 +30,12 @@ class Lowering:
         self.tensors: dict[str, t.Tensor] = {}
         self.complaints: list[str] = []
         self.error_code = tile.constant(0, INT32)
-        """0, or one more than the position in `complaints` of the first check that fails."""
+        """0, or one more than the position in `complaints` of the first check that fails.
+
+        It is negative for an assumption."""
+        self.step: t.Tensor | None = None
+        self.nodes: list[Node] = []
+        """All that have been lowered, in subgraphs too."""
         self.varying: dict[tuple[tile.Shape, DType], Node] = {}
         """The shapes and types of results that may grow, each with the first node to have it."""
         self._constants = constants
@@ -37,6 +43,7 @@ class Lowering:
         self._shape_values = ShapeValues(dimensions)
         self._folder = folder or Folder(constants.values())
         self._finished: set[t.Tensor] = set()
+        self._owners: list[Node] = []
 
     def add(self, node: Node) -> None:
         implementation = ops.resolve(node)
@@ -51,7 +58,10 @@ class Lowering:
             attributes = dict(node.attributes)
             for key, graph in node.subgraphs.items():
                 inline = functools.partial(self.inline, node, graph)
-                attributes[key] = ops.Subgraph(graph, inline)
+                captured = [self.tensor(node.captures[name]) for name in graph.captures]
+                attributes[key] = ops.Subgraph(graph, inline, captured)
+            if isinstance(node, ops.Inlined):
+                attributes |= self._scope_for(implementation, inputs)
             results = implementation.call(node, arguments, attributes)
             named = {name: r for name, r in zip(node.outputs, results, strict=True) if name}
             for result in named.values():
@@ -59,15 +69,42 @@ class Lowering:
                 if not tile.is_static(result.shape):
                     self.varying.setdefault((result.shape, result.dtype), node)
             finished = self._finish_all(list(named.values()), node)
+            if isinstance(node, ops.Inlined):
+                (self.error_code,) = self._finish_all([self.error_code], node)
             if made := _arrays(finished):
                 self._folder.keep(made, [*_arrays(inputs), *node.attributes.values()])
             self._folder.set_aside()
         self.tensors.update(zip(named, finished, strict=True))
+        self.nodes.append(node)
 
     def tensor(self, name: str) -> t.Tensor:
         if name not in self.tensors:
             self.tensors[name] = tile.constant(self._constants[name])
         return self.tensors[name]
+
+    def known(self, tensor: t.Tensor) -> Array | None:
+        return None if _from_data(tensor) else self._shape_values.array(tensor)
+
+    def sizes(self, tensor: t.Tensor) -> tile.Shape | None:
+        return None if _from_data(tensor) else self._shape_values.sizes(tensor)
+
+    def supposing(self, tensor: t.Tensor, value: int) -> tile.Shape:
+        from_data = _from_data(tensor)
+        trial: dict[t.Tensor, t.Tensor] = {}
+        for part in filter(from_data.__contains__, walk([tensor])):
+            is_formula = isinstance(part, t.Elementwise | t.View | t.Reshape | t.Concat)
+            if is_formula and all(map(holds_sizes, part.operands)):
+                trial[part] = replace_operands(part, trial)
+            elif holds_sizes(part):
+                trial[part] = tile.full(part.shape, value, part.dtype)
+        return self._shape_values.sizes(trial.get(tensor, tensor))
+
+    def _scope_for(
+        self, implementation: ops.Implementation, inputs: Sequence[t.Tensor]
+    ) -> dict[str, Any]:
+        if any(tensor.dtype == STRING for tensor in inputs):
+            raise UnsupportedError("no device has strings")
+        return {"scope": self} if "scope" in implementation.signature.parameters else {}
 
     def _argument(self, implementation: ops.Implementation, position: int, name: str) -> Any:
         parameter, tensor = implementation.input_parameter(position), self.tensor(name)
@@ -86,6 +123,7 @@ class Lowering:
         scope.update(zip(inputs, self._finish_all(list(inputs.values()), owner), strict=True))
         outputs = [graph.source_of(info.name) for info in graph.outputs]
         outer, self.tensors = self.tensors, scope
+        self._owners.append(owner)
         try:
             for node in needed_nodes(graph.nodes, outputs):
                 if ops.resolve(node).on_host:
@@ -94,6 +132,7 @@ class Lowering:
                     self.add(node)
         finally:
             self.tensors = outer
+            self._owners.pop()
         return [scope[name] for name in outputs]
 
     def _fold_host_step(self, node: Node) -> None:
@@ -121,11 +160,21 @@ class Lowering:
             if check.violated.array:
                 raise ModelError(check.message)
             return
-        self.complaints.append(f"{node}: {check.message}")
-        code = tile.cast(check.violated, INT32) * len(self.complaints)
-        if len(self.complaints) > 1:
-            code = tile.where(self.error_code > 0, self.error_code, code)
+        self.complaints.append(": ".join(map(str, (*self._owners, node, check.message))))
+        number = len(self.complaints) * (-1 if check.is_assumption else 1)
+        code = tile.cast(check.violated, INT32) * number
+        if not isinstance(self.error_code, t.Constant):
+            code = tile.where(tile.equal(self.error_code, 0), code, self.error_code)
         self.error_code = label(code, node)
+
+
+def _from_data(tensor: t.Tensor) -> set[t.Tensor]:
+    """Of a tensor and all that it needs, those that do not follow from sizes."""
+    found: set[t.Tensor] = set()
+    for part in walk([tensor]):
+        if isinstance(part, t.Input | t.Scan) or not found.isdisjoint(part.operands):
+            found.add(part)
+    return found
 
 
 def _arrays(tensors: Sequence[t.Tensor]) -> list[Array]:

@@ -36,7 +36,7 @@ def partition(nodes: Sequence[Node], constants: Collection[str]) -> list[list[No
                 if name not in from_sizes:
                     level = max(level, level_of.get(name, 0) + 1)
             level |= 1
-            if from_sizes.issuperset(_contents_read(node)):
+            if not node.subgraphs and from_sizes.issuperset(contents_read(node)):
                 from_sizes.update(node.outputs)
         levels[level].append(node)
         level_of.update(dict.fromkeys(node.outputs, level))
@@ -52,7 +52,7 @@ def needed_while_lowering(segment: Sequence[Node]) -> set[str]:
     for node in reversed(segment):
         needed.update(_contents_needed(node))
         if not needed.isdisjoint(node.outputs):
-            needed.update(_contents_read(node))
+            needed.update(contents_read(node))
     return needed
 
 
@@ -66,7 +66,7 @@ def _contents_needed(node: Node) -> list[str]:
     return needed
 
 
-def _contents_read(node: Node) -> list[str]:
+def contents_read(node: Node) -> list[str]:
     implementation = ops.resolve(node)
     return [*node.captures.values()] + [
         name

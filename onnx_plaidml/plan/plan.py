@@ -18,8 +18,10 @@ from onnx_plaidml.plan.declared import fixed_sizes
 from onnx_plaidml.plan.folding import Folder
 from onnx_plaidml.plan.generalising import VariantMaker
 from onnx_plaidml.plan.host_step import HostStep
+from onnx_plaidml.plan.inlining import with_loops_inlined
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering, partition
+from onnx_plaidml.plan.retreat import Retreat
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.segment import Segment
 from onnx_plaidml.tile import Constant
@@ -36,10 +38,12 @@ class Plan:
         overridden: Collection[str] = (),
         outer_constants: Mapping[str, Any] | None = None,
         handed_on: Collection[int] = (),
+        steered: frozenset[Node] = frozenset(),
     ) -> None:
         """Initializers named in `overridden` are fed by each run instead of being folded.
 
         A subgraph has `outer_constants`. Its node does not read the outputs that are `handed_on`.
+        The loops in `steered` are not tried in a segment.
         """
         self.graph = graph
         self._is_subgraph = outer_constants is not None
@@ -55,6 +59,14 @@ class Plan:
             for stage in ops.stages_of(node)
             if not self._fold(stage, constants, folder)
         ]
+        if runtime.engine.runs_loops:
+            nodes = with_loops_inlined(graph, nodes, constants, steered)
+        self._retreat = Retreat.of(
+            nodes,
+            lambda more: Plan(
+                graph, runtime, overridden, outer_constants, handed_on, steered | more
+            ),
+        )
         self.steps = self._make_steps(nodes, constants)
         self._constant_outputs = {k: constants[k] for k in self._outputs if k in constants}
         made = {name for step in self.steps if isinstance(step, Segment) for name in step.outputs}
@@ -75,6 +87,11 @@ class Plan:
         ]
         self._host_reads = list(map(_read_on_host, self.steps))
 
+    @property
+    def may_retreat(self) -> bool:
+        """Whether a run may start again from its inputs."""
+        return self._retreat is not None
+
     def run(
         self,
         inputs: Mapping[str, Any],
@@ -85,6 +102,25 @@ class Plan:
 
         The inputs that are `given_up` must be tensors that nothing else refers to.
         """
+        if self._retreat:  # which needs its inputs unchanged
+            return self._retreat.run(self._run, Plan.run, inputs, on_device, frozenset())
+        return self._run(inputs, on_device, given_up)
+
+    def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs, for a reader that leaves them unchanged."""
+        if self._retreat:
+            return self._retreat.run(self._evaluate, Plan.evaluate, inputs)
+        return self._evaluate(inputs)
+
+    def compile_ahead(self) -> None:
+        """Compile the first segment now, if the model declares all that this needs."""
+        if self._retreat:
+            return self._retreat.run(self._compile_ahead, Plan.compile_ahead)
+        return self._compile_ahead()
+
+    def _run(
+        self, inputs: Mapping[str, Any], on_device: bool, given_up: frozenset[str]
+    ) -> list[Any]:
         keep = self._keep_all if on_device else self._keep_inner
         outputs = self._run_steps(inputs, keep, given_up)
         for position, value in enumerate(outputs):
@@ -99,15 +135,13 @@ class Plan:
             outputs[position] = HeldArray(value) if is_held else value
         return outputs
 
-    def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs, for a reader that leaves them unchanged."""
+    def _evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
         outputs = self._run_steps(inputs, self._keep_inner)
         for position in self._read_by_owner:
             outputs[position] = on_host(outputs[position])
         return outputs
 
-    def compile_ahead(self) -> None:
-        """Compile the first segment now, if the model declares all that this needs."""
+    def _compile_ahead(self) -> None:
         first = self.steps[0] if self.steps else None
         if not isinstance(first, Segment) or first.by_value:
             return
@@ -205,7 +239,7 @@ class Plan:
             planners[key] = functools.partial(
                 Plan, graph, self._runtime, outer_constants=outer, handed_on=handed_on
             )
-        return HostStep(node, constants, planners)
+        return HostStep(node, constants, planners, self._runtime.streams[node])
 
 
 def _read_on_host(step: Segment | HostStep) -> Collection[str]:

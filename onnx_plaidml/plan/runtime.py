@@ -1,5 +1,6 @@
 """What all the steps of one prepared model share."""
 
+import collections
 import contextlib
 import logging
 import time
@@ -13,6 +14,7 @@ from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.engines.protocol import Configurable, Engine, Executable, Progress, Tuned
 from onnx_plaidml.errors import FallbackWarning
 from onnx_plaidml.graph import Node
+from onnx_plaidml.ops.registry.streams import RandomStream, random_stream
 from onnx_plaidml.plan.open_sizes import OpenSizes
 from onnx_plaidml.tile import Program
 
@@ -33,6 +35,10 @@ class Runtime:
     tuning_seconds: float = 0
     """What is left of the time for tuning."""
     tuned: list[Tuned] = field(default_factory=list)
+    streams: dict[Node, RandomStream] = field(
+        default_factory=lambda: collections.defaultdict(random_stream)
+    )
+    """A random node goes on with its numbers, whichever plan runs it."""
 
     def compile(self, program: Program) -> Executable:
         """Compile for the device, or for the host if the device lacks one of the types."""

@@ -10,7 +10,7 @@ from onnx_plaidml import limits
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.engines.protocol import KeepsTensors
-from onnx_plaidml.errors import InputError
+from onnx_plaidml.errors import InputError, UnsupportedError
 from onnx_plaidml.plan.blame import blaming
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.prelude import split, without_repeats
@@ -105,7 +105,7 @@ class Variant:
             if not isinstance(outputs[position], DeviceTensor):
                 outputs[position] = np.array(outputs[position], order="C")
         if self._complaints and (code := int(on_host(outputs.pop()))):
-            raise InputError(self._complaints[code - 1])
+            raise (InputError if code > 0 else UnsupportedError)(self._complaints[abs(code) - 1])
         return outputs
 
 

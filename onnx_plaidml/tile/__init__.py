@@ -5,6 +5,7 @@ from onnx_plaidml.tile import integers, tensors
 from onnx_plaidml.tile.algebra import ceil_divide, greatest, least
 from onnx_plaidml.tile.build import (
     apply,
+    assumed,
     bitcast,
     cast,
     checked,

@@ -6,6 +6,7 @@ operand. Engines therefore never compute with one.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -204,11 +205,16 @@ def top_k(source: t.Tensor, count: Size, largest: bool = True) -> t.Tensor:
     return zeros(shape, INT64) if 0 in shape else t.TopK(shape, INT64, source, largest)
 
 
-def checked(source: t.Tensor, violations: t.Tensor, message: str) -> t.Tensor:
+def checked(source: t.Tensor, violations: t.Tensor, message: str) -> t.Checked:
     """`source`, in a run that fails with `message` if any of the bool `violations` is true."""
     common_type([BOOL, violations.dtype])
     violated = contract(Aggregate.MAX, (), violations[indexes("i", violations.shape)])
     return t.Checked(source.shape, source.dtype, source, violated, message)
+
+
+def assumed(source: t.Tensor, conditions: t.Tensor, message: str) -> t.Tensor:
+    """`source`, from a lowering that is right only if all the bool `conditions` are true."""
+    return dataclasses.replace(checked(source, ~conditions, message), is_assumption=True)
 
 
 def _elementwise(function: Function, arguments: tuple[t.Tensor, ...], dtype: DType) -> t.Tensor:

@@ -1,6 +1,6 @@
 """Build a Scan from a function that makes one trip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from onnx_plaidml.dtypes import BOOL, INT64
@@ -54,27 +54,54 @@ def scan(
     return repeat(trips, [initial], trip).histories[0]
 
 
-def repeat(
-    trips: Size,
-    initial: Sequence[t.Tensor],
-    advance: Callable[..., Trip],
-    limit: t.Tensor | None = None,
-) -> Repeated:
-    """Repeat `advance(step, *states)` at most `trips` times, and at most `limit` times.
+def repeat(trips: Size, initial: Sequence[t.Tensor], advance: Callable[..., Trip]) -> Repeated:
+    """Repeat `advance(step, *states)`. What does not change between trips is computed once."""
+    return trace(initial, advance).repeated(trips)
 
-    `step` and `limit` are int64 scalars. What does not change between trips is computed once.
-    """
-    trips = settle(trips)
+
+class Traced(NamedTuple):
+    """One trip, in terms of placeholders."""
+
+    step: t.Input
+    initial: Sequence[t.Tensor]
+    before: Sequence[t.Tensor]
+    trip: Trip
+
+    def repeated(self, trips: Size, limit: t.Tensor | None = None) -> Repeated:
+        """At most `trips` trips, and at most `limit`, which is an int64 scalar."""
+        return _repeated(self, settle(trips), limit)
+
+
+def trace(initial: Sequence[t.Tensor], advance: Callable[..., Trip]) -> Traced:
     step = build.placeholder("step", (), INT64)
     before = [
         x if 0 in x.shape else build.placeholder(f"state{n}", x.shape, x.dtype)
         for n, x in enumerate(initial)
     ]
-    after, rows, verdict = advance(step, *before)
-    for old, new in zip(initial, after, strict=True):
+    trip = advance(step, *before)
+    for old, new in zip(initial, trip.states, strict=True):
         if new.dtype != old.dtype or not same_shape(new.shape, old.shape):
             raise ModelError(f"a state changes from {old} to {new} between steps")
+    return Traced(step, initial, before, trip)
 
+
+def only_if(
+    condition: t.Tensor, results: Sequence[t.Tensor], outer: Collection[t.Tensor]
+) -> list[t.Tensor]:
+    """The results, or zeros. The work from `outer` to them is a loop of one trip or none."""
+    states: list[_State] = []
+    ready = [x in outer or not x.operands or 0 in x.shape for x in results]
+    numbers = [None if skip else _number(x, states) for x, skip in zip(results, ready, strict=True)]
+    step, limit = build.placeholder("step", (), INT64), build.cast(condition, INT64)
+    loop = _statement(1, step, states, None, limit, (False,) * len(states), {}, outer)
+    return [
+        x if number is None else t.Outcome(x.shape, x.dtype, loop, number)
+        for x, number in zip(results, numbers, strict=True)
+    ]
+
+
+def _repeated(traced: Traced, trips: Size, limit: t.Tensor | None) -> Repeated:
+    step, initial, before, (after, rows, verdict) = traced
     states: list[_State] = []
     unchanged: dict[t.Tensor, t.Tensor] = {}
     for first, old, new in zip(initial, before, after, strict=True):
@@ -139,7 +166,9 @@ def _statement(
     limit: t.Tensor | None,
     recorded: tuple[bool, ...],
     unchanged: dict[t.Tensor, t.Tensor],
+    border: Collection[t.Tensor] | None = None,
 ) -> t.Scan:
+    """The body is what depends on the step or the states, or else all the work past a `border`."""
     parameters = step, *(state.before for state in states)
     inner: dict[t.Tensor, t.Tensor] = {parameter: parameter for parameter in parameters}
     outer = dict(unchanged)
@@ -157,8 +186,11 @@ def _statement(
         return captured[tensor]
 
     results = [*(state.after for state in states), *([] if verdict is None else [verdict])]
-    for tensor in walk(results):
-        if any(operand in inner for operand in tensor.operands):
+    for tensor in walk(results, None if border is None else border.__contains__):
+        is_past = border is not None and (
+            isinstance(tensor, t.Scan) or any(operand in border for operand in tensor.operands)
+        )
+        if is_past or any(operand in inner for operand in tensor.operands):
             inner[tensor] = replace_operands(tensor, {o: inside(o) for o in tensor.operands})
         elif any(operand in outer for operand in tensor.operands):
             outer[tensor] = replace_operands(tensor, outer)

@@ -373,6 +373,8 @@ class Checked(Tensor):
     source: Tensor
     violated: Tensor
     message: str
+    is_assumption: bool = False
+    """Whether the lowering is then wrong, and not the inputs."""
 
     @property
     def operands(self) -> tuple[Tensor, ...]:

@@ -42,7 +42,7 @@ def programs_of(graph: Graph, engine: Engine, feeds: Mapping[str, Any]) -> list[
     plan = Plan(graph, Runtime(recorder))
     feeds = Feeder(graph, check_dimensions=False).feeds(feeds)
     match plan.steps:
-        case [Segment() as only]:
+        case [Segment() as only] if not plan.may_retreat:
             only.variant_for([feeds[name] for name in only.inputs])
         case _:
             plan.run(feeds)

@@ -35,7 +35,7 @@ def test_nested_bodies_read_outer_values_and_run_on_the_device(engine):
     rep = backend.prepare(model, engine=engine)
     assert_close(rep.run(feeds), oracle(model, feeds))
     on_host = {place.operator for place in rep.placement() if place.where == "host"}
-    assert on_host == {"Loop", "If"}
+    assert not on_host
 
 
 def test_a_growing_tensor_does_not_compile_on_each_trip(engine):

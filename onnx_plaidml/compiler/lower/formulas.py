@@ -248,12 +248,12 @@ class _Stager:
             body = _ending(body, verdict[0].buffer, limit, step, (scan.origin,))
         steps.append(Repeat(step, body, limit))
 
-        count = as_poly(v.Lookup(made, scan.trips + 1)) if limit else scan.trips
+        turn = as_poly(v.Lookup(made & 1, 2)) if limit else scan.trips
         for number, place in outcomes.items():
             if number == len(homes):
                 steps.append(self._stage((), place, (), made))
             elif homes[number].place is not place:
-                last, axes = homes[number].at(count), indexes("i", scan.initial[number].shape)
+                last, axes = homes[number].at(turn), indexes("i", scan.initial[number].shape)
                 value = v.load(last.buffer, last.address(_cell(axes)))
                 steps.append(self._stage(axes, place, _cell(axes), value))
         return steps

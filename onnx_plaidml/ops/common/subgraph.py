@@ -18,6 +18,8 @@ class Subgraph:
 
     graph: Graph
     run: Callable[[dict[str, Any]], list[Any]]
+    captured: Sequence[Any] = ()
+    """In a lowering, the tensors that it reads from outside."""
 
     @property
     def inputs(self) -> list[ValueInfo]:

@@ -56,6 +56,13 @@ class Stage(Node):
     measures: bool = False
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inlined(Stage):
+    """One of the nodes that stand for a loop in a segment, or for a node in its body."""
+
+    form: str
+
+
 @dataclass(frozen=True)
 class Implementation:
     """One function, serving an operator from version `since` until the next one registered."""
@@ -154,6 +161,8 @@ def _may_be_left_out(parameter: inspect.Parameter) -> bool:
 
 _REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
 _EXCEPTIONS: dict[tuple[str, str], dict[int, Implementation]] = {}
+FORMS: dict[str, Implementation] = {}
+"""For Inlined nodes."""
 
 
 def operator(
@@ -246,6 +255,8 @@ def _load(node: Node) -> tuple[str, ...]:
 
 def resolve(node: Node) -> Implementation:
     key, failures = (node.domain, node.op_type), _load(node)
+    if isinstance(node, Inlined):
+        return FORMS[node.form]
     if key not in _REGISTRY:
         reasons = "the operator is not implemented", *domains.advice(node.domain), *failures
         raise UnsupportedError("; ".join(reasons))

@@ -79,7 +79,7 @@ def slice_(
     fits = len(starts) == len(ends) == len(chosen) == len(steps)
     require(fits, "starts, ends, axes and steps must have one length")
     for axis, start, end, step in zip(chosen, starts, ends, steps, strict=True):
-        x = tile.narrow(x, axis, *_span(x.shape[axis], start, end, step), step)
+        x = tile.narrow(x, axis, *span(x.shape[axis], start, end, step), step)
     return x
 
 
@@ -90,7 +90,7 @@ def slice_by_attributes(
     return slice_(x, starts, ends, axes)
 
 
-def _span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
+def span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
     """The first cell and the number of cells.
 
     Clamping by conditions keeps the result a plain formula, equal to the sizes that it meets later.
