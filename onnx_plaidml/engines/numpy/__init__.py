@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from onnx_plaidml.dtypes import Array, DType
-from onnx_plaidml.engines.numpy.statements import Interpreter
 from onnx_plaidml.engines.numpy.loops import run_scan
+from onnx_plaidml.engines.numpy.statements import Interpreter
 from onnx_plaidml.engines.protocol import Candidate, Device, Progress
 from onnx_plaidml.tile import Program
 from onnx_plaidml.tile.precision import in_float32
