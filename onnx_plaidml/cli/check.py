@@ -16,6 +16,7 @@ from onnx_plaidml.cli.reporting import counted, say, say_json, say_table
 from onnx_plaidml.engines.protocol import Engine
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node
+from onnx_plaidml.plan.inlining import with_loops_inlined
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.survey import Survey, survey
 from onnx_plaidml.tile import Constant
@@ -74,6 +75,7 @@ def _verdicts(graph: Graph, known: Survey, engine: Engine | None) -> dict[str, A
     report: dict[str, Any] = {"unsupported": [], "invalid": [], "host": []}
     live = set(needed_nodes(graph.nodes, [graph.source_of(info.name) for info in graph.outputs]))
     main = set(graph.nodes)
+    in_segments = _in_segments(graph, live) if not engine or engine.runs_loops else set()
     for node in graph.all_nodes():
         try:
             implementation = ops.resolve(node)
@@ -89,9 +91,23 @@ def _verdicts(graph: Graph, known: Survey, engine: Engine | None) -> dict[str, A
         is_folded = tensors and all(isinstance(t, Constant) for t in tensors) and not node.subgraphs
         lacks_type = engine and any(t is not None and not engine.supports(t.dtype) for t in tensors)
         runs = not is_folded and (node in live or node not in main)
-        if runs and (implementation.on_host or lacks_type):
+        if runs and ((implementation.on_host and node not in in_segments) or lacks_type):
             report["host"].append(_entry(node))
     return report
+
+
+def _in_segments(graph: Graph, live: set[Node]) -> set[Node]:
+    """The nodes that are no host steps, once loops are inlined where their bodies allow it."""
+    try:
+        ops.check_supported(graph)
+    except (UnsupportedError, ModelError):
+        return set()
+    nodes = [node for node in graph.nodes if node in live]
+    stages = with_loops_inlined(graph, nodes, graph.initializers, ())
+    on_host = [stage for stage in stages if ops.resolve(stage).on_host]
+    inner = (node for step in on_host for g in step.subgraphs.values() for node in g.all_nodes())
+    originals = (step.original if isinstance(step, ops.Stage) else step for step in on_host)
+    return set(graph.all_nodes()) - {*originals, *inner}
 
 
 def _entry(node: Node) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from onnx_plaidml.compiler.lower import caches
 from onnx_plaidml.compiler.lower.attention import fuse_attention
 from onnx_plaidml.compiler.lower.dot_products import use_dot_products
 from onnx_plaidml.compiler.lower.elementary import inline_functions
-from onnx_plaidml.compiler.lower.formulas import Place, stages_for
+from onnx_plaidml.compiler.lower.formulas import stages_for
 from onnx_plaidml.compiler.lower.narrowing import narrow_operands
+from onnx_plaidml.compiler.lower.places import Place
 from onnx_plaidml.compiler.lower.projections import join_projections
 from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.schedules import problems_in, schedule

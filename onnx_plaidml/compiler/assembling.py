@@ -57,7 +57,7 @@ class _Assembler:
 
     def _loop(self, repeat: Repeat) -> Repetition:
         trips, body = self._size(repeat.step.extent), self._steps(repeat.body)
-        limit = repeat.limit and self._number(repeat.limit)
+        limit = self._number(repeat.limit) if repeat.limit else None
         return Repetition(repeat.step.name, trips, body, limit, repeat.stride)
 
     def _launch(self, kernel: Kernel) -> Launch:

@@ -27,7 +27,7 @@ class Repeated(NamedTuple):
     states: list[t.Tensor]
     histories: list[t.Tensor]
     """For each row, its value in trip `n` at `n + 1`. A state's history starts with the first."""
-    count: t.Tensor
+    made: t.Tensor
     """How many trips were made."""
 
     @property

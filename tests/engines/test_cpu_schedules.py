@@ -16,7 +16,7 @@ def run(on_cpu, monkeypatch):
 
     def check(model, *inputs, width=8, share=2e-5, expected=None, gathers=False, **options):
         if not gathers:  # these models are small enough to become one serial kernel
-            monkeypatch.setattr(serial, "gather_small", lambda steps, target: steps)
+            monkeypatch.setattr(serial, "gather_small", lambda steps, *_: steps)
         with checks.scheduled_for(cpu_target(width, 2), on_cpu) as modules:
             rep = backend.prepare(model, **options)
             for x in inputs:

@@ -15,7 +15,7 @@ def test_the_generator_reaches_every_statement_function_and_type():
     tensors = [tensor for case in cases for tensor in case.program.tensors]
     assert {type(tensor) for tensor in tensors} == {
         *(t.Input, t.Constant, t.Elementwise, t.Contraction, t.View, t.Concat, t.Reshape),
-        *(t.Cumulate, t.TopK, t.Gather, t.Scatter, t.Scan),
+        *(t.Cumulate, t.TopK, t.Gather, t.Scatter, t.Scan, t.Outcome),
     }
     assert {x.function for x in tensors if isinstance(x, t.Elementwise)} == set(tile.Function)
     assert {tensor.dtype for tensor in tensors} == set(TYPES)

@@ -94,6 +94,8 @@ class Graph:
         self.nodes, self.inputs, self.weights, self.outputs = [], [], [], []
         self.values = []
         """What later steps may read."""
+        self.named = {}
+        """The values that a subgraph may have read."""
         self.refusals = collections.Counter()
         """The operators of the nodes that onnxruntime would not run, which are left out."""
         self.shown = set()
@@ -160,14 +162,17 @@ class Graph:
             shape, lambda s: self.numbers(s, x.dtype, whole=whole, scale=scale), fed=fed
         )
 
-    def node(self, operator, *inputs, outputs=1, exact=False, **attributes):
-        """Inputs are values, arrays or None. `exact` promises that this node does not round."""
+    def node(self, operator, *inputs, outputs=1, exact=False, captured=(), steps=1, **attributes):
+        """Inputs are values, arrays or None. `exact` promises that this node does not round.
+
+        One with a subgraph reads the `captured` values too, and rounds in so many `steps`.
+        """
         inputs = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
-        given = [x for x in inputs if x is not None]
+        given = [x for x in inputs if x is not None] + list(captured)
         names = [self._name("v") for _ in range(outputs)]
         sources = [x.name if x else "" for x in inputs]
         node = helper.make_node(operator, sources, names, names[0], **attributes)
-        rounding = 0.0 if exact else _rounding(operator, given)
+        rounding = 0.0 if exact else _rounding(operator, given) * steps
         compute = self._computer(node, given)
         runs = [self._measure(compute, given, run, rounding, operator) for run in range(self.runs)]
         self.nodes.append(node)
@@ -175,6 +180,7 @@ class Graph:
             Value(name, [run[n][0] for run in runs], [run[n][1] for run in runs])
             for n, name in enumerate(names)
         ]
+        self.named |= {x.name: x for x in (*given, *results)}
         if operator == "Softmax":
             results[0].shares = _softmax_shares(given[0])
         return results[0] if outputs == 1 else results

@@ -4,12 +4,15 @@ import numpy as np
 
 from tests.fuzz import graph_arithmetic as arithmetic
 from tests.fuzz import graph_layers as layers
+from tests.fuzz import graph_loops as loops
 from tests.fuzz import graph_views as views
 from tests.fuzz.graph_builder import LARGEST_TENSOR, Graph, need
 from tests.fuzz.graph_themes import THEMES
 
 FIRST_NETWORK = 5000
 """From this seed on, graphs are convolutional networks that are large enough for every schedule."""
+FIRST_LOOP = 5300
+"""From this seed on, graphs are small again, and have loops."""
 CHANGING_RUNS = 5
 _FAMILIES = (views.STEPS, arithmetic.STEPS, layers.STEPS)
 _MIXES = ((0.4, 0.4, 0.2), (0.7, 0.25, 0.05), (0.2, 0.75, 0.05), (0.2, 0.3, 0.5))
@@ -30,8 +33,8 @@ def changes_sizes(seed):
 
 def random_graph(seed):
     g = Graph(seed, CHANGING_RUNS if changes_sizes(seed) else 1)
-    is_network = seed >= FIRST_NETWORK
-    theme = None if is_network else THEMES.get(seed % 40)
+    is_network = FIRST_NETWORK <= seed < FIRST_LOOP
+    theme = None if seed >= FIRST_NETWORK else THEMES.get(seed % 40)
     while not g.values:
         g.attempt(theme) if theme else g.attempt(_start, is_network)
     wanted = len(g.nodes) + g.pick(0, 1, 3) if theme else g.number(4, 13)
@@ -39,6 +42,8 @@ def random_graph(seed):
     while len(g.nodes) < wanted:
         x = g.values[-1] if g.chance(0.8) else g.pick(*g.values)
         steps = _NETWORK_STEPS if is_network else _FAMILIES[g.rng.choice(3, p=mix)]
+        if seed >= FIRST_LOOP and g.chance(0.4):
+            steps = loops.STEPS
         g.attempt(_grow, g.pick(*steps), x)
     read = {name for node in g.nodes for name in node.input}
     g.outputs = [v for v in g.values[1:] if v.name not in read or v in g.shown or g.chance(0.08)]

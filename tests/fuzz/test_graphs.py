@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from onnx_plaidml import backend
 from onnx_plaidml.compiler.ir import values
 from onnx_plaidml.compiler.lower import elementary
 from onnx_plaidml.compiler.schedules.common import spreading, winograd_transforms
@@ -16,11 +17,12 @@ from onnx_plaidml.compiler.schedules.gpu import teams
 from onnx_plaidml.engines import numpy as numpy_engine
 from onnx_plaidml.engines.numpy import functions
 from onnx_plaidml.tile import Function
-from tests.fuzz.graph_generator import FIRST_NETWORK, random_graph
+from tests.fuzz.graph_builder import model_of
+from tests.fuzz.graph_generator import FIRST_LOOP, FIRST_NETWORK, random_graph
 from tests.fuzz.graph_search import BATCH, Findings, Search, examine, main
 from tests.fuzz.graph_ways import ENGINES
 
-NETWORKS = 300
+LOOPS = 1000
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +49,7 @@ def test_graphs_on_the_interpreter():
         ("native", range(20)),
         ("native", range(20, 40)),
         ("native", [FIRST_NETWORK + 20]),
+        ("native", range(FIRST_LOOP, FIRST_LOOP + 8)),
         ("cpu", range(22, 26)),
         ("gpu", [*range(22, 27), 32, 35]),
         ("gpu", [FIRST_NETWORK + 20]),
@@ -62,7 +65,7 @@ def test_graphs_in_kernels(require_engine, way, seeds):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, FIRST_NETWORK + NETWORKS, BATCH))
+@pytest.mark.parametrize("first", range(0, FIRST_LOOP + LOOPS, BATCH))
 @pytest.mark.parametrize("way", ENGINES)
 def test_all_graphs(require_engine, searches, way, first):
     require_engine(ENGINES[way])
@@ -82,6 +85,15 @@ def test_graphs_are_varied_and_tolerances_tight():
     assert sum(y.is_exact for y in outputs) > len(outputs) / 4
     rounded = [y for y in outputs if y.dtype == np.float32 and y.errors[0]]
     assert np.median([y.errors[0] / np.abs(y.arrays[0]).max() for y in rounded]) < 5e-5
+
+
+def test_most_loops_run_inside_a_segment():
+    graphs = [random_graph(seed) for seed in range(FIRST_LOOP, FIRST_LOOP + 15)]
+    rep = backend.prepare(model_of(graphs := [g for g in graphs if g.runs == 1]), engine="numpy")
+    rep.run({x.name: x.arrays[0] for graph in graphs for x in graph.inputs})
+    places = [p for p in rep.placement() if p.operator in ("Loop", "Scan", "If")]
+    assert {place.operator for place in places} == {"Loop", "Scan", "If"}
+    assert sum(place.where == "device" for place in places) > 0.7 * len(places)
 
 
 def test_narrow_images_meet_padded_pools_and_depthwise_convolutions():

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from onnx_plaidml.ops import registry
+from onnx_plaidml.ops.registry import inlining
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 MARKER = "<!-- The rest is written by `python -m tests.ops.operator_table`. -->\n"
@@ -31,6 +32,7 @@ def current_page():
 
 def place(key):
     places = {"host" if i.on_host else "device" for i in registry.registered()[key].values()}
+    places |= {"device"} if not key[0] and inlining.has_inliner(key[1]) else set()
     return " or ".join(sorted(places | {"host"} if key in registry.exceptions() else places))
 
 

@@ -224,7 +224,7 @@ def test_a_short_last_slice_is_left_to_the_host(engine):
 )
 def test_only_the_loop_whose_shapes_change_is_a_host_step(body):
     graph = f"""(float[] z) {{
-        [changing] y = Loop(k, "", x) <body = b (int64 i, bool c, float[] h) => (bool c, float[] o) {{
+        [grows] y = Loop(k, "", x) <body = b (int64 i, bool c, float[] h) => (bool c, float[] o) {{
             {body}
         }}>
         [steady] z = Loop(k, "", y) <body = b (int64 i, bool c, float[] h) => (bool c, float[] o) {{
@@ -232,7 +232,7 @@ def test_only_the_loop_whose_shapes_change_is_a_host_step(body):
         }}>
     }}"""
     places = {p.node: p.where for p in check(graph, "numpy", [(3, 3), (4, 2)]).placement()}
-    assert (places["changing"], places["steady"]) == ("host", "device")
+    assert (places["grows"], places["steady"]) == ("host", "device")
 
 
 def test_more_rows_than_there_is_room_for(native, monkeypatch):

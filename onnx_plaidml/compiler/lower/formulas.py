@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.ir.stages import (
     OrderedStage,
     Ranking,
@@ -23,11 +21,13 @@ from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dot_products import factor_bits
 from onnx_plaidml.compiler.lower.exactness import sensitive_tensors
 from onnx_plaidml.compiler.lower.fusion import fuse
+from onnx_plaidml.compiler.lower.loop_states import home_of, with_verdict
+from onnx_plaidml.compiler.lower.places import Place
 from onnx_plaidml.compiler.lower.thin_inputs import pad_thin_inputs
 from onnx_plaidml.compiler.lower.wide_floats import widen_floats, with_more_digits
 from onnx_plaidml.compiler.target import Rewrites
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, product, total
+from onnx_plaidml.tile import Function, Index, Program, Shape, Size, broadcast_cell, product
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import recombined
 from onnx_plaidml.tile.integers import as_poly, indexes_in, substitute
@@ -38,31 +38,6 @@ from onnx_plaidml.tile.sizes import indexes, ravel, reshape_groups, strides_of, 
 
 _MAX_PIECES_WITH_OWN_KERNELS = 64
 """More pieces of a Concat get their offsets as arguments, so that they can share a kernel."""
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a stored tensor's cells are."""
-
-    buffer: Buffer
-    offset: Size
-    strides: Shape
-
-    @staticmethod
-    def new(tensor: t.Tensor, is_output: bool = False) -> Place:
-        contents = None
-        if isinstance(tensor, t.Constant) and not is_output:
-            contents = Given(tensor.array)
-        return Place(Buffer(tensor.dtype, tensor.size, contents), 0, strides_of(tensor.shape))
-
-    def address(self, cell: Sequence[Size]) -> Size:
-        return self.offset + total(p * stride for p, stride in zip(cell, self.strides, strict=True))
-
-    def shifted(self, axis: int, distance: Size) -> Place:
-        return Place(self.buffer, self.offset + distance * self.strides[axis], self.strides)
-
-    def row(self, position: Size) -> Place:
-        return Place(self.buffer, self.offset + position * self.strides[0], self.strides[1:])
 
 
 def stages_for(
@@ -226,10 +201,11 @@ class _Stager:
             for user in self._program.users[scan]
             if isinstance(user, t.Outcome)
         }
-        homes = [_home(scan, number, outcomes.get(number)) for number in range(len(scan.initial))]
+        homes = [home_of(scan, number, outcomes.get(number)) for number in range(len(scan.initial))]
         starts = zip(scan.initial, homes, strict=True)
         steps: list[Step] = [self._copy(initial, home.at(0)) for initial, home in starts]
-        limit, made = None, v.Integer(scan.trips)
+        limit = None
+        made: Value = v.Integer(scan.trips)
         if not scan.is_counted:
             limit = Buffer(dtypes.INT64, 1)
             if scan.limit is not None:
@@ -245,7 +221,7 @@ class _Stager:
             label(tensor, scan.origin)
         body = stages_for(scan.body, inputs, outputs, self._rewrites, self._depth + 1)
         if limit and verdict:
-            body = _ending(body, verdict[0].buffer, limit, step, (scan.origin,))
+            body = with_verdict(body, verdict[0].buffer, limit, step, (scan.origin,))
         steps.append(Repeat(step, body, limit))
 
         turn = as_poly(v.Lookup(made & 1, 2)) if limit else scan.trips
@@ -325,47 +301,6 @@ class _Stager:
             else substitute(position, at)
             for position, size in zip(positions, shape, strict=True)
         )
-
-
-class _Home(NamedTuple):
-    """Where a loop keeps a state: in one place, in two rows by turns, or in a row for each trip."""
-
-    place: Place
-    rows: int | None
-
-    def at(self, trip: Size) -> Place:
-        if self.rows == 1:
-            return self.place
-        return self.place.row(trip % self.rows if self.rows else trip)
-
-
-def _home(scan: t.Scan, number: int, outcome: Place | None) -> _Home:
-    body, state = scan.body, scan.body.inputs[1 + number]
-    if scan.recorded[number] and outcome:
-        return _Home(outcome, None)
-    result = body.outputs[number]
-    # A loop that fills a tensor piece by piece must not copy all of it in each trip.
-    if (
-        isinstance(result, t.Scatter)
-        and result.operands.count(state) == 1
-        and result.base is state
-        and body.users[state] == [result]
-        and state not in body.outputs
-    ):
-        return _Home(outcome or Place.new(state), 1)
-    return _Home(Place(Buffer(state.dtype, 2 * state.size), 0, strides_of((2, *state.shape))), 2)
-
-
-def _ending(
-    body: list[Step], verdict: Buffer, limit: Buffer, step: Index, origins: tuple[Any, ...]
-) -> list[Step]:
-    """The body, which then makes this trip the last if the verdict is false."""
-    goes_on = v.load(verdict, 0)
-    last = body[-1]
-    if isinstance(last, Stage) and last.buffer is verdict and not last.reduction:
-        body, goes_on = body[:-1], last.value
-    value = v.select(goes_on, v.load(limit, 0), v.Integer(step + 1))
-    return [*body, Stage(origins, (), limit, 0, value)]
 
 
 def _piece_places(concat: t.Concat, place: Place) -> Iterator[Place]:

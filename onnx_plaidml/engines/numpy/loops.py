@@ -15,7 +15,7 @@ def run_scan(
     """An array of objects, with the value of each Outcome."""
     initial, captured, limit = scan.split(operands)
     states, histories = list(initial), {}
-    for number in np.flatnonzero(scan.recorded):
+    for number in np.flatnonzero(scan.recorded).tolist():
         shape, dtype = (trips + 1, *states[number].shape), states[number].dtype
         require_room(shape, dtype)
         histories[number] = np.zeros(shape, dtype)

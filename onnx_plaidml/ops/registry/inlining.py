@@ -1,6 +1,6 @@
 """Nodes that usually need the host, but that a segment can take in a form of their own.
 
-Whether that works out may depend on shapes or on data. If it does not, the plan uses the usual form.
+Shapes or data may turn out not to allow that. The plan then goes back to the usual form.
 """
 
 import dataclasses
@@ -67,8 +67,12 @@ def inliner(operator: str) -> Callable[[Inliner], Inliner]:
     return decorate
 
 
+def has_inliner(operator: str) -> bool:
+    return operator in _INLINERS
+
+
 def inlined_stages(node: Node, site: Site) -> Sequence[Node] | None:
-    return _INLINERS[node.operator](node, site) if node.operator in _INLINERS else None
+    return _INLINERS[node.operator](node, site) if has_inliner(node.operator) else None
 
 
 def form(**traits: Any) -> Callable[[F], F]:

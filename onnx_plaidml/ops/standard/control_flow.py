@@ -1,4 +1,7 @@
-"""Branches and loops. The host steers them, and their bodies run on the device."""
+"""Branches and loops that the host steers. Their bodies run on the device.
+
+Most loops never come here: `loop_stages` puts them into a segment.
+"""
 
 import contextlib
 import itertools

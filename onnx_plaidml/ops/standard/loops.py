@@ -58,7 +58,7 @@ def stacking_loop(
         room = min(max(_ROOM_BYTES // max(row_bytes, 1), _FEWEST_ROWS), _MOST_ROWS)
         trips = wanted if wanted <= 4 * room else room
     repeated = _repeat(traced, trips, _unless(condition, None, scope), scope)
-    count = repeated.count
+    count = repeated.made
     if trips is not wanted:
         count = tile.assumed(count, count < trips, "it makes more trips than there is room for")
     elif not may_end_early:

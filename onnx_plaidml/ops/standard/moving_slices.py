@@ -47,8 +47,8 @@ def moving_slice(
     ways = zip(chosen, map(int, steps or [1] * count), *trials, strict=True)
     for number, (axis, step, (start, end), other) in enumerate(ways):
         size = x.shape[axis]
-        bounds = (tile.reshape(tile.narrow(b, 0, number, 1), ()) for b in (starts, ends))
-        first, length = _span_in_a_run(size, *bounds, step)
+        low, high = (tile.reshape(tile.narrow(b, 0, number, 1), ()) for b in (starts, ends))
+        first, length = _span_in_a_run(size, low, high, step)
         if (start, end) == other:
             fixed, expected = span(size, start, end, step)
             x = tile.narrow(x, axis, fixed, expected, step)
