@@ -9,15 +9,15 @@ from onnx_plaidml.compiler.assembling import LARGEST_32_BIT_BUFFER, assemble
 from onnx_plaidml.compiler.ir.expressions import expression_of
 from onnx_plaidml.compiler.ir.module import Guard, Module
 from onnx_plaidml.compiler.ir.stages import Step
-from onnx_plaidml.compiler.ir.values import Buffer, Dot
+from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.lower import caches
 from onnx_plaidml.compiler.lower.attention import fuse_attention
-from onnx_plaidml.compiler.lower.dot_products import use_dot_products
 from onnx_plaidml.compiler.lower.elementary import inline_functions
 from onnx_plaidml.compiler.lower.formulas import stages_for
 from onnx_plaidml.compiler.lower.narrowing import narrow_operands
 from onnx_plaidml.compiler.lower.places import Place
 from onnx_plaidml.compiler.lower.projections import join_projections
+from onnx_plaidml.compiler.lower.stored_codes import keep_codes
 from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.schedules import problems_in, schedule
 from onnx_plaidml.compiler.schedules.common.problems import Problem
@@ -61,8 +61,7 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     if target.options.stores_half:
         stages = narrow_operands(stages, ports)
     stages = join_projections(stages, ports)
-    if target.rewrites.dot:
-        stages = use_dot_products(stages, Dot(*target.rewrites.dot))
+    stages = keep_codes(stages, ports, target)
     if target.rewrites.inline_functions:
         stages = inline_functions(stages)
     return stages, inputs, outputs

@@ -29,8 +29,10 @@ class Rewrites:
 
     wide_floats: bool = False
     inline_functions: bool = False
-    dot: tuple[DType, DType] | None = None
-    """The types of the operands and of the sum, if it has a dot product of narrow integers."""
+    dot_operand: DType = dtypes.INT8
+    """The type of bytes that it multiplies by signed ones."""
+    largest_byte_product: float = 0
+    """Up to products of this size, it multiplies bytes without widening them first."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Target:
 def cpu_target(vector_width: int, cores: int, cache_bytes: int = 512 * 1024) -> Target:
     # AVX and AVX2 have 16 vector registers; AVX-512 and 64-bit Arm have 32.
     registers = 16 if vector_width == 8 else 32
-    rewrites = Rewrites(wide_floats=True, inline_functions=True, dot=(dtypes.INT16, dtypes.INT32))
+    rewrites = Rewrites(wide_floats=True, inline_functions=True, dot_operand=dtypes.UINT8)
     return Target(
         True,
         vector_width,

@@ -74,6 +74,10 @@ class Engine(Protocol):
     def runs_loops(self) -> bool:
         """Whether a Scan is faster than a host step that steers the same body."""
 
+    @property
+    def decodes_weights(self) -> bool:
+        """Whether to leave it the decoding of quantised weights, for products and lookups."""
+
     def supports(self, dtype: DType) -> bool:
         """Whether the device holds this type without loss."""
 

@@ -12,16 +12,27 @@ from onnx_plaidml import blobs, dtypes, limits, tile
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.plan.shape_values import NeedsSizes, NoSizes
+from onnx_plaidml.tile import codes
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import evaluate
 from onnx_plaidml.tile.precision import is_narrow, only_moves, rounds_operands, widened_statement
+from onnx_plaidml.tile.program import replace_operands, rewrite, walk
 
 _BYTES_PER_WEIGHT_BYTE = 32  # 2-bit weights grow 16 times as float32, and may then be scaled
 
 
 class Folder:
-    def __init__(self, weights: Iterable[Any]) -> None:
-        """Folding may make more, the larger the arrays among `weights` are."""
+    def __init__(self, weights: Iterable[Any], defers_decoding: bool = False) -> None:
+        """Folding may make more, the larger the arrays among `weights` are.
+
+        A deferred decoding of quantised weights stays a formula, unless a reader needs it `forced`.
+        """
+        weights = list(weights)
+        tensors = walk(weight for weight in weights if isinstance(weight, t.Tensor))
+        weights += (tensor.array for tensor in tensors if isinstance(tensor, t.Constant))
+        self._defers = defers_decoding
+        self._deferred = {tensor for tensor in tensors if tensor.operands}
+        self._forced: dict[t.Tensor, t.Tensor] = {}
         self._interpreter = Interpreter(NoSizes())
         self._limits = limits.current()
         stored = sum(_stored_bytes(array) for array in weights if isinstance(array, np.ndarray))
@@ -34,6 +45,27 @@ class Folder:
 
     def folded(self, tensor: t.Tensor) -> t.Tensor:
         """The statement as a constant, if its operands and sizes are known."""
+        is_known = all(o in self._deferred or isinstance(o, t.Constant) for o in tensor.operands)
+        if is_known and self._defers and _is_worth_deferring(tensor):
+            self._deferred.add(tensor)
+            return tensor
+        deferred = self._deferred.intersection(tensor.operands)
+        needless = (o for o in deferred if is_known or not _decodes(tensor, o))
+        return self._folded_now(replace_operands(tensor, {o: self.forced(o) for o in needless}))
+
+    def forced(self, tensor: t.Tensor) -> t.Tensor:
+        """A deferred statement as a constant. Any other stays as it is."""
+        if tensor in self._deferred and tensor not in self._forced:
+            (self._forced[tensor],) = rewrite([tensor], self._folded_now)
+            self.keep(_arrays_in(self._forced[tensor]), _arrays_in(tensor))
+        return self._forced.get(tensor, tensor)
+
+    def result(self, tensor: t.Tensor) -> t.Tensor:
+        """What a node gives. Scales that it has spread over no codes are deferred no longer."""
+        is_kept = tensor not in self._deferred or codes.is_coded(tensor)
+        return tensor if is_kept else self.forced(tensor)
+
+    def _folded_now(self, tensor: t.Tensor) -> t.Tensor:
         if isinstance(tensor, t.Scan | t.Outcome):
             return self._outcome(tensor) if isinstance(tensor, t.Outcome) else tensor
         arrays = [operand.array for operand in tensor.operands if isinstance(operand, t.Constant)]
@@ -111,6 +143,27 @@ class Folder:
         if tile.is_static(extents) and (terms := math.prod(map(int, extents))) > most:
             problem = f"folding it takes {terms:,} terms, over the limit of {most:,}"
             raise limits.exceeded(problem, "folded_terms")
+
+
+def _is_worth_deferring(tensor: t.Tensor) -> bool:
+    if not tensor.operands or not codes.is_weights(tensor) or tensor.size < codes.FEWEST_CODES:
+        return False
+    if isinstance(tensor, t.Elementwise):
+        return codes.is_coded(tensor)
+    # A block's scale is spread over its weights by a view, and then a reshape.
+    source = tensor.operands[0]
+    return not isinstance(source, t.Constant) or tensor.size > source.size
+
+
+def _decodes(reader: t.Tensor, weights: t.Tensor) -> bool:
+    """Whether a statement gains by decoding an operand itself."""
+    if isinstance(reader, t.Gather):
+        return weights is reader.source and codes.is_coded(weights)
+    return isinstance(reader, t.Contraction) and codes.is_coded(weights)
+
+
+def _arrays_in(tensor: t.Tensor) -> list[Array]:
+    return [each.array for each in walk([tensor]) if isinstance(each, t.Constant)]
 
 
 def _needs_no_memory(tensor: t.Tensor, operands: Sequence[Array]) -> bool:

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import Array
 from onnx_plaidml.errors import ModelError, UnsupportedError
 from onnx_plaidml.graph import Node
+from onnx_plaidml.plan.folding import Folder
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.open_sizes import Place, holds_sizes
 from onnx_plaidml.plan.runtime import Runtime
@@ -62,7 +62,7 @@ class VariantMaker:
     outputs: Sequence[str]
     by_value: Collection[str]
     """The inputs whose contents lowering needs."""
-    constants: Mapping[str, Array]
+    constants: Mapping[str, Any]
     runtime: Runtime
     in_subgraph: bool
     given_up: frozenset[str] = frozenset()
@@ -123,7 +123,8 @@ class VariantMaker:
             if unknown and unknown.identity not in sizes:
                 sizes[unknown.identity] = dimensions.new(number.value, unknown.lowest)
             pattern.append(sizes[unknown.identity] if unknown else number.value)
-        lowering = Lowering(self.constants, dimensions)
+        folder = Folder(self.constants.values(), self.runtime.engine.decodes_weights)
+        lowering = Lowering(self.constants, dimensions, folder)
         inputs = self._bind(lowering, values, pattern)
         for node in self.nodes:
             lowering.add(node)

@@ -25,8 +25,9 @@ class Lowering:
     """Lowers nodes one after another, and holds the tensor for each value so far."""
 
     def __init__(
-        self, constants: Mapping[str, Array], dimensions: Dimensions, folder: Folder | None = None
+        self, constants: Mapping[str, Any], dimensions: Dimensions, folder: Folder | None = None
     ) -> None:
+        """A constant is an array, or a decoding that a folder has deferred."""
         self.tensors: dict[str, t.Tensor] = {}
         self.complaints: list[str] = []
         self.error_code = tile.constant(0, INT32)
@@ -73,13 +74,15 @@ class Lowering:
                 (self.error_code,) = self._finish_all([self.error_code], node)
             if made := _arrays(finished):
                 self._folder.keep(made, [*_arrays(inputs), *node.attributes.values()])
+            finished = tuple(map(self._folder.result, finished))
             self._folder.set_aside()
         self.tensors.update(zip(named, finished, strict=True))
         self.nodes.append(node)
 
     def tensor(self, name: str) -> t.Tensor:
         if name not in self.tensors:
-            self.tensors[name] = tile.constant(self._constants[name])
+            value = self._constants[name]
+            self.tensors[name] = value if isinstance(value, t.Tensor) else tile.constant(value)
         return self.tensors[name]
 
     def known(self, tensor: t.Tensor) -> Array | None:
@@ -109,11 +112,13 @@ class Lowering:
     def _argument(self, implementation: ops.Implementation, position: int, name: str) -> Any:
         parameter, tensor = implementation.input_parameter(position), self.tensor(name)
         if parameter in implementation.sizes:
-            return self._shape_values.sizes(tensor)
+            return self._shape_values.sizes(self._folder.forced(tensor))
         if parameter in implementation.numbers:
-            return ops.Numbers(self._shape_values.numbers(tensor), tensor.dtype)
+            return ops.Numbers(
+                self._shape_values.numbers(self._folder.forced(tensor)), tensor.dtype
+            )
         if parameter in implementation.values:
-            return self._shape_values.array(tensor)
+            return self._shape_values.array(self._folder.forced(tensor))
         return tensor
 
     def inline(self, owner: Node, graph: Graph, inputs: Mapping[str, t.Tensor]) -> list[t.Tensor]:
@@ -136,7 +141,7 @@ class Lowering:
         return [scope[name] for name in outputs]
 
     def _fold_host_step(self, node: Node) -> None:
-        needs = {name: self.tensors[name] for name in node.needs}
+        needs = {name: self._folder.forced(self.tensors[name]) for name in node.needs}
         arrays = {name: x.array for name, x in needs.items() if isinstance(x, t.Constant)}
         if len(arrays) < len(needs) or node.subgraphs or ops.resolve(node).random:
             raise UnsupportedError(f"{node} runs on the host, so it cannot be part of this graph")

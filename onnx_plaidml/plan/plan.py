@@ -24,7 +24,7 @@ from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering, par
 from onnx_plaidml.plan.retreat import Retreat
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.segment import Segment
-from onnx_plaidml.tile import Constant
+from onnx_plaidml.tile import Constant, Tensor
 from onnx_plaidml.tile.sizes import Dimensions
 
 _log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Plan:
         constants = dict(outer_constants or {})
         constants |= {k: v for k, v in graph.initializers.items() if k not in overridden}
         literals = (value for node in graph.nodes for value in node.attributes.values())
-        folder = Folder([*constants.values(), *literals])
+        folder = Folder([*constants.values(), *literals], runtime.engine.decodes_weights)
         nodes = [
             stage
             for node in needed_nodes(graph.nodes, self._outputs)
@@ -67,8 +67,8 @@ class Plan:
                 graph, runtime, overridden, outer_constants, handed_on, steered | more
             ),
         )
-        self.steps = self._make_steps(nodes, constants)
-        self._constant_outputs = {k: constants[k] for k in self._outputs if k in constants}
+        self.steps = self._make_steps(nodes, constants, folder)
+        self._constant_outputs = _forced(self._outputs, constants, folder)
         made = {name for step in self.steps if isinstance(step, Segment) for name in step.outputs}
         last = {name: position for position, name in enumerate(self._outputs)}
         self._shared = [name not in made or last[name] != n for n, name in enumerate(self._outputs)]
@@ -161,7 +161,7 @@ class Plan:
         keep: Sequence[list[bool]],
         given_up: frozenset[str] = frozenset(),
     ) -> list[Any]:
-        values = {**self._constant_outputs, **inputs}
+        values = {**inputs, **self._constant_outputs}
         for number, step in enumerate(self.steps):
             arguments = list(map(values.__getitem__, step.inputs))
             if isinstance(step, Segment):
@@ -191,7 +191,7 @@ class Plan:
         if implementation.random or node.subgraphs or not all(n in constants for n in node.needs):
             return False
         if implementation.on_host:
-            results = HostStep(node, constants, {}).run([])
+            results = HostStep(node, _forced(node.needs, constants, folder), {}).run([])
             with blaming(node):
                 folder.keep(results, [constants[name] for name in node.needs])
             constants.update(zip(node.outputs, results, strict=True))
@@ -200,19 +200,18 @@ class Plan:
             lowering.add(node)
             for name in filter(None, node.outputs):
                 tensor = lowering.tensors[name]
-                assert isinstance(tensor, Constant)
-                constants[name] = tensor.array
+                constants[name] = tensor.array if isinstance(tensor, Constant) else tensor
         self._runtime.placement[node] = "folded"
         return True
 
     def _make_steps(
-        self, nodes: Sequence[Node], constants: Mapping[str, Any]
+        self, nodes: Sequence[Node], constants: dict[str, Any], folder: Folder
     ) -> list[Segment | HostStep]:
         steps: list[Segment | HostStep] = []
         read_later = set(self._outputs)
         for group in reversed(partition(nodes, constants)):
             if ops.resolve(group[0]).on_host:
-                steps.append(self._host_step(group[0], constants))
+                steps.append(self._host_step(group[0], constants, folder))
             else:
                 made = dict.fromkeys(name for node in group for name in node.outputs if name)
                 read = dict.fromkeys(name for node in group for name in node.needs)
@@ -227,7 +226,7 @@ class Plan:
             read_later.update(steps[-1].inputs)
         return steps[::-1]
 
-    def _host_step(self, node: Node, constants: Mapping[str, Any]) -> HostStep:
+    def _host_step(self, node: Node, constants: dict[str, Any], folder: Folder) -> HostStep:
         _log.debug("On the host: %s", node)
         self._runtime.placement[node] = "host"
         self._runtime.open_sizes.note_host_step(node)
@@ -239,7 +238,8 @@ class Plan:
             planners[key] = functools.partial(
                 Plan, graph, self._runtime, outer_constants=outer, handed_on=handed_on
             )
-        return HostStep(node, constants, planners, self._runtime.streams[node])
+        known = collections.ChainMap(_forced(node.inputs, constants, folder), constants)
+        return HostStep(node, known, planners, self._runtime.streams[node])
 
 
 def _read_on_host(step: Segment | HostStep) -> Collection[str]:
@@ -255,9 +255,21 @@ def _tensors_only(nodes: Sequence[Node], constants: Mapping[str, Any]) -> dict[s
     for node in nodes:
         for name in filter(constants.__contains__, node.needs):
             read[name] = constants[name]
-            if not isinstance(read[name], np.ndarray):
+            if not isinstance(read[name], np.ndarray | Tensor):
                 raise ModelError(f"{node}: {name!r} is a sequence or an optional, not a tensor")
     return read
+
+
+def _forced(names: Sequence[str], constants: Mapping[str, Any], folder: Folder) -> dict[str, Any]:
+    """Those of the names that are constants, with arrays for the deferred ones."""
+    values = {name: constants[name] for name in names if name in constants}
+    for name, value in values.items():
+        if isinstance(value, Tensor):
+            with blaming(f"tensor {name!r}"):
+                forced = folder.forced(value)
+            assert isinstance(forced, Constant)
+            values[name] = forced.array
+    return values
 
 
 def _copied(value: Any) -> Any:

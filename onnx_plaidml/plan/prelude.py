@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Function, Program
+from onnx_plaidml.tile import Function, Program, codes
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.functions import COMPARISONS
 from onnx_plaidml.tile.program import label, replace_operands
@@ -64,7 +64,7 @@ def split(program: Program, supports: Callable[[DType], bool]) -> Split:
     for tensor in program.tensors:
         if isinstance(tensor, t.Scan) or not from_data.isdisjoint(tensor.operands):
             from_data.add(tensor)
-    computed = set(from_data)
+    computed = from_data | codes.decodings_in(program)
     for tensor in reversed(program.tensors):
         if tensor in computed:
             computed.update(o for o in tensor.operands if _suits_the_device(o, supports))

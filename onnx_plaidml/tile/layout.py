@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from onnx_plaidml.tile import build, idioms
+from onnx_plaidml.tile import build, codes, idioms
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import Index, indexes_in
 from onnx_plaidml.tile.program import Program, label
@@ -29,7 +29,7 @@ class _Stored(NamedTuple):
 
 def choose_layouts(program: Program) -> Program:
     """An equal program. Inputs and outputs keep their own order."""
-    chooser = _Chooser(set(program.outputs))
+    chooser = _Chooser(set(program.outputs), codes.decodings_in(program))
     for tensor in program.tensors:
         chooser.add(tensor)
     return Program(program.inputs, tuple(map(chooser.plain, program.outputs)))
@@ -38,7 +38,7 @@ def choose_layouts(program: Program) -> Program:
 def data_and_weights(product: t.Contraction) -> tuple[t.Read, t.Read]:
     """The two reads of a product. The weights are the second, unless only the first is constant."""
     first, second = product.reads
-    swap = isinstance(first.tensor, t.Constant) and not isinstance(second.tensor, t.Constant)
+    swap = codes.is_weights(first.tensor) and not codes.is_weights(second.tensor)
     return (second, first) if swap else (first, second)
 
 
@@ -51,13 +51,15 @@ def is_windowed(contraction: t.Contraction) -> bool:
 
 
 class _Chooser:
-    def __init__(self, outputs: set[t.Tensor]) -> None:
-        self._outputs = outputs
+    def __init__(self, outputs: set[t.Tensor], decodings: set[t.Tensor]) -> None:
+        self._outputs, self._decodings = outputs, decodings
         self._stored: dict[t.Tensor, _Stored] = {}
         self._arranged: dict[tuple[t.Tensor, Order], t.Tensor] = {}
 
     def add(self, tensor: t.Tensor) -> None:
         match tensor:
+            case _ if tensor in self._decodings:  # its reader packs it
+                stored = _Stored(tensor, tuple(range(tensor.rank)))
             case t.Elementwise() | t.Concat():
                 stored = self._following(tensor)
             case t.Contraction():
@@ -127,13 +129,12 @@ class _Chooser:
             order = _order_like(tensor.axes, reads[0].positions)
         else:
             data, weights = data_and_weights(tensor)
-            if is_windowed(tensor) or isinstance(weights.tensor, t.Constant):
+            if is_windowed(tensor) or codes.is_weights(weights.tensor):
                 reads, order = self._weighted(tensor, data, weights)
             else:
                 reads, order = [self._read(data), self._read(weights)], tuple(range(tensor.rank))
-        return _Stored(
-            build.contract(tensor.aggregate, _pick(tensor.axes, order), _term(reads)), order
-        )
+        axes, shape = _pick(tensor.axes, order), _pick(tensor.shape, order)
+        return _Stored(dataclasses.replace(tensor, shape=shape, axes=axes, reads=(*reads,)), order)
 
     def _weighted(
         self, tensor: t.Contraction, data: t.Read, weights: t.Read
@@ -207,10 +208,6 @@ def _completed(axes: Iterable[int], rank: int) -> Order:
 def _is_rearranged(stored: _Stored) -> bool:
     real = [axis for axis, size in zip(stored.order, stored.tensor.shape, strict=True) if size != 1]
     return real != sorted(real)
-
-
-def _term(reads: Sequence[t.Read]) -> t.Read | tuple[t.Read, t.Read]:
-    return reads[0] if len(reads) == 1 else reads[0] * reads[1]
 
 
 def _pick(items: Sequence[T], order: Order) -> tuple[T, ...]:

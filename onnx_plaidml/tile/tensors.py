@@ -186,6 +186,8 @@ class Contraction(Tensor):
     axes: tuple[Index, ...]
     aggregate: Aggregate
     reads: tuple[Read, ...]
+    may_round_data: bool = field(default=False, kw_only=True)
+    """Whether the data may be rounded to 8 bits, with a scale for each block of the weights."""
 
     @property
     def reduced(self) -> tuple[Index, ...]:

@@ -12,10 +12,12 @@ from typing import TypeAlias
 import numpy as np
 
 from onnx_plaidml import blobs
+from onnx_plaidml.compiler.ir.tables import Tabulated
 from onnx_plaidml.dtypes import FLOAT32, Array, DType
 
 _ALIGNMENT = 128
 """Lets a CPU's driver use a packed array itself, without a copy."""
+_PANELS_AT_ONCE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +109,14 @@ class InPanels:
         size = math.prod(shape) * self.dtype.itemsize
         block = np.zeros(size + _ALIGNMENT, np.uint8)
         panels = block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.dtype).reshape(shape)
-        for number, panel in enumerate(np.moveaxis(panels, rank, 0)):
-            part = weights[..., number * width : (number + 1) * width]
-            panel[..., : part.shape[-1]] = part
+        whole, rest = divmod(columns, width)
+        by_panel = np.moveaxis(panels, rank, -2)
+        for first in range(0, whole, _PANELS_AT_ONCE):
+            end = min(first + _PANELS_AT_ONCE, whole)
+            part = weights[..., first * width : end * width]
+            by_panel[..., first:end, :] = part.reshape(*leading, end - first, width)
+        if rest:
+            by_panel[..., whole, :rest] = weights[..., whole * width :]
         return panels
 
 
@@ -123,21 +130,6 @@ class Transformed:
     def __call__(self) -> Array:
         both_axes = np.kron(self.matrix, self.matrix).astype(FLOAT32)
         return both_axes @ self.source().astype(FLOAT32, order="C").reshape(both_axes.shape[1], -1)
-
-
-@dataclass(frozen=True)
-class Packed:
-    """Narrow integers that lie `stride` apart, `terms` of them in each cell, the first lowest."""
-
-    source: Recipe
-    stride: int
-    terms: int
-
-    def __call__(self) -> Array:
-        cells = self.source().reshape(-1, self.terms, self.stride)
-        bits = 8 * cells.itemsize // self.terms
-        fields = ((cells[:, n] & (1 << bits) - 1) << n * bits for n in range(self.terms))
-        return sum(fields, np.zeros_like(cells[:, 0]))
 
 
 @dataclass(frozen=True)
@@ -159,6 +151,6 @@ Recipe: TypeAlias = (
     | InLines
     | InPanels
     | Transformed
-    | Packed
+    | Tabulated
     | Joined
 )

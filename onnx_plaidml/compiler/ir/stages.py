@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -24,12 +23,10 @@ class Reduction:
     aggregate: Aggregate
     axes: tuple[Index, ...]
     factors: tuple[Value, ...]
-    factor_bits: float = math.inf
-    """The factors are known to fit a signed integer of so many bits."""
     is_sensitive: bool = False
     """Whether a result that a direct sum gives exactly must stay exact."""
-    dot: v.Dot | None = None
-    """If set, each cell of a factor holds several terms."""
+    may_round_data: bool = False
+    """As a Contraction has it."""
 
     @property
     def dtype(self) -> DType:
@@ -48,8 +45,6 @@ class Reduction:
         """The accumulator after one more term."""
         if len(factors) == 1:
             return v.call(self.aggregate.function, factors[0], accumulator)
-        if self.dot:
-            return v.DotProduct(self.dot, factors[0], factors[1]) + accumulator
         if dtypes.is_float(self.dtype):
             return v.MultiplyAdd(factors[0], factors[1], accumulator)
         return factors[0] * factors[1] + accumulator

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from onnx_plaidml.compiler.ir.recipes import Recipe
-from onnx_plaidml.dtypes import BOOL, INT64, UINT32, DType
+from onnx_plaidml.dtypes import BOOL, INT32, INT64, UINT32, DType
 from onnx_plaidml.locks import new_lock
 from onnx_plaidml.tile import Function, Index, Size, integers
 from onnx_plaidml.tile.algebra import proves_nonnegative, recombined
@@ -40,14 +40,12 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Dot:
-    """A dot product of narrow integers, which lie side by side in one cell of the sum's type."""
+    """A dot product of bytes, four of which lie side by side in an int32. It never saturates."""
 
-    operand: DType
-    accumulator: DType
-
-    @property
-    def terms(self) -> int:
-        return self.accumulator.itemsize // self.operand.itemsize
+    left: DType
+    right: DType
+    largest: int
+    """No product of two terms is greater in size."""
 
 
 _VALUES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -165,11 +163,21 @@ class MultiplyAdd(Value):
         return MultiplyAdd(*parts)
 
 
-class DotProduct(Value):
-    """The sum of the products of the terms that two cells hold."""
+class Quad(Value):
+    """A vector of four bytes as one int32, the first lowest."""
 
-    def __init__(self, dot: Dot, a: Value, b: Value) -> None:
-        super().__init__(dot.accumulator, max(a.lanes, b.lanes), (a, b))
+    def __init__(self, cells: Value) -> None:
+        super().__init__(INT32, 1, (cells,))
+
+    def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
+        return Quad(parts[0])
+
+
+class DotProduct(Value):
+    """`total`, plus the products of the bytes in some pairs of cells, each left before right."""
+
+    def __init__(self, dot: Dot, total: Value, *cells: Value) -> None:
+        super().__init__(INT32, max(part.lanes for part in (total, *cells)), (total, *cells))
         self.dot = dot
 
     def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:

@@ -18,7 +18,6 @@ from onnx_plaidml.compiler.ir.stages import (
     Step,
 )
 from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.lower.dot_products import factor_bits
 from onnx_plaidml.compiler.lower.exactness import sensitive_tensors
 from onnx_plaidml.compiler.lower.fusion import fuse
 from onnx_plaidml.compiler.lower.loop_states import home_of, with_verdict
@@ -164,8 +163,8 @@ class _Stager:
         identity = v.literal(contraction.aggregate.identity(contraction.dtype), contraction.dtype)
         factors = tuple(self._read(read, cell, identity) for read in contraction.reads)
         reduced = tuple(index for index in terms if index.extent != 1)
-        bits, is_sensitive = factor_bits(contraction), contraction in self._sensitive
-        reduction = Reduction(contraction.aggregate, reduced, factors, bits, is_sensitive)
+        traits = contraction in self._sensitive, contraction.may_round_data
+        reduction = Reduction(contraction.aggregate, reduced, factors, *traits)
         inner = dict(self._origins)
         self._origins = {}
         self._results[contraction] = reduction.result

@@ -2,7 +2,7 @@
 
 A view is index arithmetic, so it is stored only when reading through it would be slow. Other
 work is inlined when one kernel needs each of its cells once. A contraction joins the kernel of
-the elementwise work that follows it.
+the elementwise work that follows it. Quantised weights are decoded where they are read.
 """
 
 import collections
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from onnx_plaidml.compiler.lower.elementary import FORMS
 from onnx_plaidml.tile import Program, product
 from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.codes import decodings_in
 from onnx_plaidml.tile.integers import indexes_in
 from onnx_plaidml.tile.sizes import estimate, reshape_groups
 
@@ -47,8 +48,8 @@ class Fusion:
 
 
 def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
-    fusion = Fusion()
-    forced = {*program.outputs, *also_stored, *_slow_views(program, also_stored)}
+    fusion, decodings = Fusion(), decodings_in(program)
+    forced = {*program.outputs, *also_stored, *_slow_views(program, also_stored | decodings)}
     follows_contraction = _following_contractions(program)
     uses: dict[t.Tensor, dict[_Use, None]] = collections.defaultdict(dict)
     statements: collections.Counter[t.Tensor] = collections.Counter()
@@ -58,7 +59,9 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
             continue
         own = _merged(list(uses.pop(tensor, {})))
         unravels = _unravels(tensor)
-        if tensor in forced or any(_is_too_deep(use, unravels) for use in own):
+        if tensor in decodings:
+            inlined = tensor not in forced
+        elif tensor in forced or any(_is_too_deep(use, unravels) for use in own):
             inlined = False
         elif isinstance(tensor, t.View | t.Reshape):
             inlined = True
@@ -80,7 +83,9 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
         if isinstance(tensor, t.Concat | t.Scan):
             forced.update(tensor.captured if isinstance(tensor, t.Scan) else tensor.pieces)
         for use in own:
-            statements[use.root] += not isinstance(tensor, t.View | t.Reshape)
+            statements[use.root] += not (
+                isinstance(tensor, t.View | t.Reshape) or tensor in decodings
+            )
             path_of: dict[object, int] = collections.defaultdict(paths.__next__)
             for number, operand in enumerate(tensor.operands):
                 keeps_cells, repeats = _access(tensor, number)

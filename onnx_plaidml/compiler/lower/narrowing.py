@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.decodings import reads_codes
 from onnx_plaidml.compiler.ir.recipes import Converted
 from onnx_plaidml.compiler.ir.stages import Attention, Stage, Step, stages_in
 from onnx_plaidml.compiler.ir.values import Buffer, Value
@@ -42,7 +43,7 @@ def narrow_operands(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Ste
 
 def _operands(stage: Stage) -> list[v.Load]:
     reduction = stage.reduction
-    if not reduction or len(reduction.factors) < 2:
+    if not reduction or len(reduction.factors) < 2 or any(map(reads_codes, reduction.factors)):
         return []
     if estimate(product(axis.extent for axis in reduction.axes)) < _FEWEST_TERMS:
         return []

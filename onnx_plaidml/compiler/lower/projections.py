@@ -132,7 +132,6 @@ def _joined(group: Sequence[_Projection], moves: dict[Buffer, Callable[[Size], V
     reduction = dataclasses.replace(
         first.reduction,
         factors=factors,
-        factor_bits=max(each.factor_bits for each in reductions),
         is_sensitive=any(each.is_sensitive for each in reductions),
     )
     origins = tuple(dict.fromkeys(origin for p in group for origin in p.stage.origins))

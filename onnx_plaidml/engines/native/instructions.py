@@ -23,11 +23,6 @@ _OF_FLOATS |= {F.EQUAL: "fcmp oeq", F.LESS: "fcmp olt", F.LESS_EQUAL: "fcmp ole"
 _OF_INTEGERS = {F.ADD: "add", F.SUB: "sub", F.MUL: "mul", F.AND: "and", F.OR: "or", F.XOR: "xor"}
 _OF_INTEGERS |= {F.EQUAL: "icmp eq", F.LESS: "icmp {}lt", F.LESS_EQUAL: "icmp {}le"}
 _INTRINSICS = {F.ABS: "fabs", F.SQRT: "sqrt", F.FLOOR: "floor", F.CEIL: "ceil", F.RINT: "rint"}
-_PAIRED_PRODUCTS = {
-    4: ("sse2", "sse2.pmadd.wd"),
-    8: ("avx2", "avx2.pmadd.wd"),
-    16: ("avx512bw", "avx512.pmaddw.d.512"),
-}
 
 
 class Named(Value):
@@ -55,8 +50,6 @@ class Instructions:
     def operation(self, value: Value, operands: Sequence[str]) -> str:
         if isinstance(value, v.MultiplyAdd):
             return self.intrinsic("fmuladd", value.dtype, value.lanes, *operands)
-        if isinstance(value, v.DotProduct):
-            return self._dot_product(value, *operands)
         assert isinstance(value, v.Call)
         return self._call(value, operands)
 
@@ -74,17 +67,6 @@ class Instructions:
         if dtypes.is_float(dtype):
             return self._of_floats(call, dtype, a, b)
         return self._of_integers(function, dtype, lanes, a, b)
-
-    def _dot_product(self, value: v.DotProduct, a: str, b: str) -> str:
-        """Of pairs of int16. LLVM joins it with the addition after it where there is VNNI."""
-        lanes = value.lanes
-        feature, name = _PAIRED_PRODUCTS.get(lanes, ("", ""))
-        if feature in self._processor.features:
-            whole, halves = value_type(INT32, lanes), with_lanes("i16", 2 * lanes)
-            pairs = [(halves, self._emit(f"bitcast {whole} {x} to {halves}")) for x in (a, b)]
-            return self._emit(self.invocation(whole, f"llvm.x86.{name}", pairs))
-        x, y = Named(a, INT32, lanes), Named(b, INT32, lanes)
-        return self._formula((x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16))
 
     def loaded(self, cells: str, dtype: DType, lanes: int) -> str:
         """The value of cells as they lie in memory."""

@@ -13,6 +13,7 @@ from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.printing import KernelWalker, Printed, Scope, comparisons
 from onnx_plaidml.dtypes import INT64
+from onnx_plaidml.engines.native.dot_products import DotProducts
 from onnx_plaidml.engines.native.instructions import Instructions, Named
 from onnx_plaidml.engines.native.library import function_for
 from onnx_plaidml.engines.native.processor import Processor
@@ -221,10 +222,15 @@ class _Walker(KernelWalker):
                 return self._size(value.sizes[0])
             case v.Vector():
                 return spell.vector([self._value(part) for part in value.parts], value.dtype)
+            case v.Quad():
+                return self._emit(f"bitcast <4 x i8> {self._value(value.parts[0])} to i32")
             case v.Lanes():
                 whole = value.parts[0]
                 return spell.lanes(self._value(whole), whole.dtype, whole.lanes, value.chosen)
         operands = [self._spread(part, lanes) for part in value.parts]
+        if isinstance(value, v.DotProduct):
+            dots = DotProducts(value, self._processor, spell, self._emit)
+            return dots.instructions(operands) or self._value(dots.formula(operands))
         is_real = dtypes.is_float(value.dtype)
         if isinstance(value, v.Call) and is_real and value.function in FROM_THE_LIBRARY:
             name, kind = function_for(value, self._processor, self._declarations), _type_of(value)

@@ -30,6 +30,7 @@ class NumpyEngine:
     device = Device("numpy", "numpy", "CPU", "the NumPy interpreter (slow, needs no driver)")
     takes_small_sizes = True
     runs_loops = True
+    decodes_weights = False
 
     def supports(self, dtype: DType) -> bool:
         return True

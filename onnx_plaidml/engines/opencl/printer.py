@@ -254,8 +254,13 @@ class _Walker(KernelWalker):
                 a, b, c = (self._spread(part, value.lanes) for part in value.parts)
                 return self._speller.multiply_add(value.dtype, value.lanes, a, b, c)
             case v.DotProduct():
-                a, b = (self._spread(part, value.lanes) for part in value.parts)
-                return f"{self._speller.paired_product(value.lanes)}({a}, {b})"
+                total, *cells = (self._spread(part, value.lanes) for part in value.parts)
+                name = self._speller.dot_product(value.dot, value.lanes)
+                for a, b in zip(cells[::2], cells[1::2], strict=True):
+                    total = f"{name}({total}, {a}, {b})"
+                return total
+            case v.Quad():
+                return f"as_int({self._value(value.parts[0])})"
             case v.Integer():
                 return self._size(value.sizes[0])
             case v.Vector():

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_plaidml import dtypes
-from onnx_plaidml.compiler.ir.values import HALF, Call, Literal
+from onnx_plaidml.compiler.ir.values import HALF, Call, Dot, Literal
 from onnx_plaidml.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT16, DType
 from onnx_plaidml.engines.opencl import rounding
 from onnx_plaidml.tile import Function as F
@@ -171,7 +171,22 @@ class Speller:
             return f"*({space}{stored_type(dtype)}{lanes}*)&{array}[{address}] = {value};"
         return f"vstore{lanes}({value}, 0, &{array}[{address}]);"
 
-    def paired_product(self, lanes: int) -> str:
+    def dot_product(self, dot: Dot, lanes: int) -> str:
+        """The even bytes and the odd ones are each widened to a pair of int16."""
+        whole, unsigned = _with_lanes("int", lanes), _with_lanes("uint", lanes)
+
+        def halves(name: str, dtype: DType, shift: int) -> str:
+            pair = f"(as_{unsigned}({name}) >> {shift} & 0x00ff00ffu)"
+            signs = f" | ({pair} & 0x00800080u) * 0x1feu" if dtype.kind == "i" else ""
+            return f"as_{whole}({pair}{signs})"
+
+        pairs = (f"{halves('a', dot.left, n)}, {halves('b', dot.right, n)}" for n in (0, 8))
+        terms = "".join(f" + as_{unsigned}({self._paired_product(lanes)}({p}))" for p in pairs)
+        name, parameters = f"dot_{dot.left}_{dot.right}_{lanes}", (f"{whole} {x}" for x in "tab")
+        body = f"return as_{whole}(as_{unsigned}(t){terms});"
+        return self._define(name, whole, ", ".join(parameters), body)
+
+    def _paired_product(self, lanes: int) -> str:
         whole, unsigned = _with_lanes("int", lanes), _with_lanes("uint", lanes)
         a, b = (f"(as_{whole}(as_{unsigned}({x}) << 16) >> 16)" for x in "ab")
         body = f"return {a} * {b} + (a >> 16) * (b >> 16);"

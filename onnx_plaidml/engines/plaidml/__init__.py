@@ -23,6 +23,7 @@ class PlaidMLEngine:
     device: Device
     takes_small_sizes = False
     runs_loops = False
+    decodes_weights = False
 
     def supports(self, dtype: DType) -> bool:
         # On GPUs, PlaidML computes functions of float64 in float32.

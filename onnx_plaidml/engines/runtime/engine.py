@@ -27,6 +27,7 @@ class GeneratingEngine(abc.ABC):
 
     takes_small_sizes = True
     runs_loops = True
+    decodes_weights = True
 
     def __init__(self, device: Device, driver: Driver, target: Target) -> None:
         self.device, self.driver, self.target = device, driver, target

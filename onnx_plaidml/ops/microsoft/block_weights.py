@@ -1,5 +1,7 @@
 """Weights of a few bits each, with a scale for each block of them."""
 
+import dataclasses
+
 import numpy as np
 
 from onnx_plaidml import dtypes, tile
@@ -20,7 +22,9 @@ from onnx_plaidml.ops.standard.gathering import counted_within
 from onnx_plaidml.ops.standard.matrices import multiply
 from onnx_plaidml.ops.standard.quantization import dequantized, spread
 from onnx_plaidml.tile import Shape, Size, Tensor
+from onnx_plaidml.tile.tensors import Contraction
 
+_INT8_ACCURACY = 4
 _FP4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
 _NF4 = """
     -1 -0.6961928009986877 -0.5250730514526367 -0.39491748809814453 -0.28444138169288635
@@ -81,7 +85,10 @@ def matmul_n_bits(
     else:
         require_float(zero_points)
         weights = (tile.cast(codes, a.dtype) - by_cell("zero_points", zero_points)) * factors
-    return biased(multiply(a, weights, transpose_b=1), bias)
+    y = multiply(a, weights, transpose_b=1)
+    if accuracy_level == _INT8_ACCURACY and isinstance(y, Contraction):
+        y = dataclasses.replace(y, may_round_data=True)
+    return biased(y, bias)
 
 
 @operator("MatMulBnb4", since=1, domain=DOMAIN)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.constants import is_constant
+from onnx_plaidml.compiler.ir.decodings import bytes_in, reads_codes
 from onnx_plaidml.compiler.ir.recipes import Recipe, Strided
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Value
@@ -56,14 +58,21 @@ def recognise(stage: Stage) -> Product | None:
     if column in data.indexes or column not in weights.indexes or not stage.reduction.axes:
         return None
     rows = tuple(axis for axis in outer if axis not in weights.indexes)
-    if not rows and not (isinstance(weights, v.Load) and weights.buffer.contents):
+    if not rows and not _is_known(weights):
         return None  # each weight is used once, so packing it in every run would not pay
     batch = tuple(axis for axis in outer if axis in weights.indexes)
     depth = sorted(stage.reduction.axes, key=lambda axis: -_stride(data, axis))
     return Product(stage, batch, rows, column, tuple(depth), data, weights)
 
 
+def _is_known(weights: Value) -> bool:
+    """A plain read of a constant, or a decoding of one."""
+    is_read = isinstance(weights, v.Load) or reads_codes(weights) or bytes_in(weights)
+    return bool(is_read) and is_constant(weights)
+
+
 def _stride(factor: Value, axis: Index) -> float:
+    factor = bytes_in(factor) or factor
     inside = factor.inside if isinstance(factor, v.Guarded) else factor
     step = coefficient(inside.address, axis) if isinstance(inside, v.Load) else None
     return float("inf") if step is None else abs(estimate(step))

@@ -1,34 +1,46 @@
-"""One tile of a product: the loop that accumulates it in registers, and what follows that loop."""
+"""One tile of a product: what the loops that accumulate it need, and what follows them."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.kernel import KernelBuilder
+from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
 from onnx_plaidml.compiler.ir.recipes import Zeros
 from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common import spreading
+from onnx_plaidml.compiler.schedules.common.panels import Panels
 from onnx_plaidml.compiler.schedules.common.products import Product
-from onnx_plaidml.compiler.schedules.cpu import summing
-from onnx_plaidml.compiler.schedules.cpu.panels import Panels
-from onnx_plaidml.compiler.schedules.cpu.tiling import Tiling
+from onnx_plaidml.compiler.schedules.cpu.tiling import Footprint, Tiling
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Index, Size, least
+from onnx_plaidml.tile import Index, Size, least, product
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.integers import indexes_in
-from onnx_plaidml.tile.sizes import estimate, ravel, unravel
+from onnx_plaidml.tile.sizes import estimate, unravel
 
-_MAX_UNROLLED_DEPTH = 4
 _MAX_UNROLLED_FINISH = 12
 """A longer formula after the sum is written once, in a loop, to keep compilation quick."""
 _SHALLOW = 128
 """Up to this depth, finishing in a loop is a noticeable part of a tile's time."""
+_CELLS_IN_A_LINE = 16
 
 Sums = Sequence[Sequence[v.Variable]]
+
+
+class Method(Protocol):
+    """A way to accumulate a tile. Making one packs the weights."""
+
+    footprint: Footprint
+
+    def prepare(self, k: KernelBuilder) -> Sequence[Stage | Kernel]:
+        """What must run before the tiles. A serial kernel may get it written instead."""
+
+    def accumulate(self, tile: RegisterTile) -> Sums:
+        """For each row, its vectors of results."""
 
 
 @dataclass(frozen=True)
@@ -36,98 +48,91 @@ class RegisterTile:
     k: KernelBuilder
     problem: Product
     tiling: Tiling
-    panels: Panels
     batch: dict[Index, Size]
     first_row: Size
-    panel: Size
+    column: Size
+    """Counted in tiles."""
+    turn: Size
+    """Counts the tiles that this work item has computed with the same weights."""
 
-    def emit(self, turn: Size) -> None:
-        """`turn` counts the tiles that this work item has computed with the same panel."""
-        problem, tiling = self.problem, self.tiling
-        rows = [self.first_row + n for n in range(tiling.rows)]
-        if problem.row_count % tiling.rows != 0:  # rows past the end repeat the last one
-            last = problem.row_count - 1
-            rows = [self.k.let("row", least(row, last), problem.row_count) for row in rows]
-        sums = self._accumulate([self._data_at(row) for row in rows], turn)
+    def emit(self, method: Method) -> None:
+        problem, tiling, sums = self.problem, self.tiling, method.accumulate(self)
         is_short = len(v.subvalues(problem.stage.value)) <= _MAX_UNROLLED_FINISH
         columns = problem.column.extent
         if is_short and columns % tiling.width == 0:
-            self._finish_from_registers(rows, sums)
+            self._finish_from_registers(sums)
         elif (
             is_short
             and estimate(problem.depth_count) <= _SHALLOW
             and estimate(columns) > tiling.width
         ):
-            with self.k.when((columns - (self.panel + 1) * tiling.width,)):
-                self._finish_from_registers(rows, sums)
+            with self.k.when((columns - (self.column + 1) * tiling.width,)):
+                self._finish_from_registers(sums)
             with self.k.otherwise():
                 self._finish_in_a_loop(sums)
         else:
             self._finish_in_a_loop(sums)
 
     @functools.cached_property
-    def _flat(self) -> tuple[Index, Value, Stage]:
-        """An index for the rows, and the data and the stage in terms of it.
+    def rows(self) -> Sequence[Size]:
+        """Rows past the end repeat the last one. First ask for this outside any loop."""
+        count, rows = self.problem.row_count, [self.first_row + n for n in range(self.tiling.rows)]
+        if count % self.tiling.rows == 0:
+            return rows
+        return [self.k.let("row", least(row, count - 1), count) for row in rows]
 
-        Addresses simplify here once, and not again for each row.
-        """
+    def for_each_row(self, value: Value) -> list[Value]:
+        """Addresses simplify once, in terms of the flat row, and not again for each row."""
+        row, cell = self._flat
+        value = v.substitute(value, cell)
+        return [v.substitute(value, {row: position}) for position in self.rows]
+
+    def new_sums(self, initial: Value) -> Sums:
+        k, tiling = self.k, self.tiling
+        return [
+            [k.variable("sum", initial, tiling.lanes) for _ in range(tiling.vectors)]
+            for _ in range(tiling.rows)
+        ]
+
+    def pointers(self, panels: Panels, step: Size) -> list[Buffer]:
+        """To the weights of each vector, `step` vectors in. Those past the end repeat the last."""
+        vectors = self.tiling.vectors
+        numbers = [self.column * vectors + n for n in range(vectors)]
+        if panels.count % vectors != 0:
+            numbers = [least(number, panels.count - 1) for number in numbers]
+        starts = (panels.start(self.batch, number) + step * panels.lanes for number in numbers)
+        return [self.k.pointer(panels.buffer, start) for start in starts]
+
+    def prefetch(self, panels: Panels, step: Size, number: int = 0) -> None:
+        """Fetch this step's share of the next tile's weights. `number` counts unrolled steps."""
+        tiling = self.tiling
+        share = -(-tiling.width // tiling.tiles_per_item)
+        if tiling.prefetches and number * share % _CELLS_IN_A_LINE < share:
+            start = panels.start(self.batch, (self.column + 1) * tiling.vectors)
+            ahead = start + (self.turn * panels.steps + step) * share
+            for offset in range(0, share, _CELLS_IN_A_LINE):
+                self.k.prefetch(panels.buffer, ahead + offset)
+
+    @functools.cached_property
+    def _flat(self) -> tuple[Index, Mapping[Index, Size]]:
+        """An index for the rows, and the positions in terms of it."""
         problem, row = self.problem, self.k.index("row", self.problem.row_count)
         positions = unravel(row, [axis.extent for axis in problem.rows])
-        cell = self.batch | dict(zip(problem.rows, positions, strict=True))
-        return row, v.substitute(problem.data, cell), problem.stage.finishing_at(cell)
+        return row, self.batch | dict(zip(problem.rows, positions, strict=True))
 
-    def _data_at(self, position: Size) -> Value:
-        row, data, _ = self._flat
-        return v.substitute(data, {row: position})
+    @functools.cached_property
+    def _flat_stage(self) -> Stage:
+        return self.problem.stage.finishing_at(self._flat[1])
 
     def _stage_at(self, position: Size) -> Stage:
-        row, _, stage = self._flat
-        return stage.finishing_at({row: position})
+        return self._flat_stage.finishing_at({self._flat[0]: position})
 
-    def _accumulate(self, data: Sequence[Value], turn: Size) -> Sums:
-        k, tiling, reduction = self.k, self.tiling, self.problem.reduction
-        sums = [
-            [k.variable("sum", reduction.identity, tiling.lanes) for _ in range(tiling.vectors)]
-            for _ in data
-        ]
-        depth, data = _with_longest_run(self.problem.depth, data)
-        *outer, inner = depth
-        start = self.panels.start(self.batch, self.panel)
-        share = -(-tiling.width // tiling.tiles_per_item)
-        with summing.runs(k, depth, [total for row in sums for total in row]) as run:
-            positions = dict(zip(outer, run.outer, strict=True))
-            data = [row_reader(k, v.substitute(value, positions), inner) for value in data]
-            done = ravel([*run.outer, 0], [axis.extent for axis in depth])
-            weights = k.pointer(self.panels.buffer, start + done * tiling.width)
-            ahead = (
-                start + self.panels.panel_size + (turn * self.problem.depth_count + done) * share
-            )
-            divides = inner.extent % tiling.unroll == 0 and run.limit % tiling.unroll == 0
-            unroll = tiling.unroll if divides else 1
-            if isinstance(inner.extent, int) and inner.extent <= _MAX_UNROLLED_DEPTH:
-                unroll = inner.extent
-            with k.loop(inner.name, run.length // unroll, run.limit // unroll) as passes:
-                for n in range(unroll):
-                    position = run.start + passes * unroll + n
-                    if tiling.prefetches and (n * share) % 16 < share:
-                        k.prefetch(self.panels.buffer, ahead + position * share)
-                    scalars = [v.substitute(value, {inner: position}) for value in data]
-                    self._step(sums, scalars, weights, position * tiling.width)
-        return sums
-
-    def _step(self, sums: Sums, scalars: Sequence[Value], weights: Buffer, address: Size) -> None:
-        lanes = self.tiling.lanes
-        for scalar, row in zip(scalars, sums, strict=True):
-            for n, total in enumerate(row):
-                vector = v.load(weights, address + n * lanes, lanes)
-                self.k.assign(total, self.problem.reduction.step(total, (scalar, vector)))
-
-    def _finish_from_registers(self, rows: Sequence[Size], sums: Sums) -> None:
+    def _finish_from_registers(self, sums: Sums) -> None:
         problem, lanes = self.problem, self.tiling.lanes
-        for row, totals in zip(rows, sums, strict=True):
+        for row, totals in zip(self.rows, sums, strict=True):
             stage = self._stage_at(row)
             for n, total in enumerate(totals):
-                column = self.panel * self.tiling.width + n * lanes
+                column = self.column * self.tiling.width + n * lanes
                 spreading.finish_run(self.k, stage, total, problem.column, column, lanes)
 
     def _finish_in_a_loop(self, sums: Sums) -> None:
@@ -135,7 +140,7 @@ class RegisterTile:
         results = k.private(problem.reduction.dtype, tiling.rows * tiling.width)
         for n, total in enumerate(total for row in sums for total in row):
             k.store(results, n * tiling.lanes, total)
-        first_column = self.panel * tiling.width
+        first_column = self.column * tiling.width
         rows = _inside(problem.row_count, self.first_row, tiling.rows)
         columns = _inside(problem.column.extent, first_column, tiling.width)
         with k.loop("n", rows, tiling.rows) as row:
@@ -153,42 +158,50 @@ def _inside(extent: Size, start: Size, count: int) -> Size:
     return count if extent % count == 0 else least(extent - start, count)
 
 
-def _with_longest_run(
-    depth: Sequence[Index], data: Sequence[Value]
-) -> tuple[Sequence[Index], Sequence[Value]]:
-    """Join the last axes of the depth for as long as they run on in memory."""
-    while len(depth) > 1 and all(isinstance(value, v.Load) for value in data):
-        *outer, first, second = depth
-        step = coefficient(data[0].sizes[0], second)
-        if step is None or coefficient(data[0].sizes[0], first) != step * second.extent:
+def longest_run(depth: Sequence[Index], data: Value) -> tuple[list[Index], dict[Index, Size]]:
+    """The depth, with its last axes joined as far as they run on in memory, and their positions."""
+    start = len(depth) - 1
+    while start and isinstance(data, v.Load):
+        first, second = depth[start - 1 : start + 1]
+        step = coefficient(data.address, second)
+        if step is None or coefficient(data.address, first) != step * second.extent:
             break
-        both = Index(f"{first.name}{second.name}", first.extent * second.extent, is_axis=False)
-        positions = {first: both // second.extent, second: both % second.extent}
-        depth, data = [*outer, both], [v.substitute(value, positions) for value in data]
-    return depth, data
+        start -= 1
+    return joined(depth, start)
 
 
-def row_reader(k: KernelBuilder, value: Value, along: Index) -> Value:
+def joined(depth: Sequence[Index], start: int) -> tuple[list[Index], dict[Index, Size]]:
+    """The depth with one axis for all from `start` on, and their positions in terms of it."""
+    if start == len(depth) - 1:
+        return list(depth), {}
+    axes, extents = depth[start:], [axis.extent for axis in depth[start:]]
+    run = Index("".join(axis.name for axis in axes), product(extents), is_axis=False)
+    return [*depth[:start], run], dict(zip(axes, unravel(run, extents), strict=True))
+
+
+def row_reader(
+    k: KernelBuilder, value: Value, along: Index, padding: Buffer | None = None
+) -> Value:
     """The same value through a pointer, for a loop `along` an index.
 
-    Padding is then tested once, before the loop, by pointing at zeros instead. Pointers also keep
-    LLVM from computing addresses in the vector registers that the sums need.
+    Padding is then tested once, before the loop, by pointing at zeros instead, or at a buffer of
+    the `padding`. Pointers also keep LLVM from computing addresses in the vector registers that
+    the sums need.
     """
     conditions: v.Conditions = ()
     load = value
-    if isinstance(value, v.Guarded) and value.outside is v.literal(0, value.dtype):
+    if isinstance(value, v.Guarded) and (padding or value.outside is v.literal(0, value.dtype)):
         conditions, load = value.conditions, value.inside
     if not isinstance(load, v.Load) or any(along in indexes_in(c) for c in conditions):
         return value
     step = coefficient(load.address, along)
     if step is None:
         return value
-    zeros = None
-    if conditions:
+    if conditions and not padding:
         if not (isinstance(step, int) and isinstance(along.extent, int) and step >= 0):
             return value
-        zeros = _zeros(step * (along.extent - 1) + 1, load.dtype)
-    pointer = k.pointer(load.buffer, load.address - step * along, conditions, zeros)
+        padding = _zeros(step * (along.extent - 1) + 1, load.dtype)
+    pointer = k.pointer(load.buffer, load.address - step * along, conditions, padding)
     return v.load(pointer, step * along)
 
 

@@ -77,7 +77,7 @@ def schedule(group: RowGroup, needed_later: Collection[Buffer], target: Target) 
 def _suits_strips(problem: Product, row: Index) -> bool:
     """A product with a window stays apart, since it may be better off transformed."""
     is_plain = not problem.batch and len(problem.depth) == 1
-    return is_plain and row in problem.rows and problem.has_constant_weights
+    return is_plain and row in problem.rows and product.needs_no_packing(problem)
 
 
 def _weight_bytes(group: RowGroup) -> int:

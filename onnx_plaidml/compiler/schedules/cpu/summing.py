@@ -28,10 +28,16 @@ class Run(NamedTuple):
 
 
 @contextlib.contextmanager
-def runs(k: KernelBuilder, axes: Sequence[Index], sums: Sequence[v.Variable]) -> Iterator[Run]:
-    """The body adds a run's terms to `sums`, which start at 0 and end as the whole sums."""
+def runs(
+    k: KernelBuilder, axes: Sequence[Index], sums: Sequence[v.Variable], unit: int = 1
+) -> Iterator[Run]:
+    """The body adds a run's terms to `sums`, which start at 0 and end as the whole sums.
+
+    Each position stands for `unit` terms.
+    """
+    most = max(1, _TERMS_IN_A_BLOCK // unit)
     *outer, last = axes
-    if not dtypes.is_float(sums[0].dtype) or _has_at_most(axes, _MOST_TERMS_IN_A_ROW):
+    if not dtypes.is_float(sums[0].dtype) or _has_at_most(axes, _MOST_TERMS_IN_A_ROW // unit):
         with k.loops(outer) as positions:
             yield Run([*positions.values()], 0, last.extent, last.extent)
         return
@@ -40,9 +46,9 @@ def runs(k: KernelBuilder, axes: Sequence[Index], sums: Sequence[v.Variable]) ->
     for n in range(len(sums)):
         k.store(wholes, n * lanes, zero, lanes)
     # The axes after `cut` fit in one block, and `cut` itself is split.
-    cut = min(n for n in range(len(axes)) if _has_at_most(axes[n + 1 :], 2 * _TERMS_IN_A_BLOCK))
+    cut = min(n for n in range(len(axes)) if _has_at_most(axes[n + 1 :], 2 * most))
     split, inside = axes[cut], axes[cut + 1 :]
-    count = max(1, _TERMS_IN_A_BLOCK // int(product(axis.extent for axis in inside)))
+    count = max(1, most // int(product(axis.extent for axis in inside)))
     with k.loops(axes[:cut]) as before, k.loop("block", ceil_divide(split.extent, count)) as block:
         start = block * count
         length = count if split.extent % count == 0 else least(split.extent - start, count)

@@ -3,9 +3,10 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.dtypes import DType, is_float
+from onnx_plaidml.dtypes import DType
 
 _MULTIPLY_UNITS = 2
 _MULTIPLY_LATENCY = 4
@@ -26,7 +27,7 @@ class Tiling:
     """Steps along the depth in each pass of the innermost loop."""
     tiles_per_item: int = 1
     panels_per_item: int = 1
-    """A work item computes so many tiles of rows, for so many panels of columns."""
+    """A work item computes so many tiles of rows, for so many tiles of columns."""
     panels_inside: bool = False
     """Whether a work item finishes a tile's rows before the next, or else a panel's columns."""
     batch_inside: bool = False
@@ -37,6 +38,26 @@ class Tiling:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+
+class Footprint(NamedTuple):
+    """What a way to accumulate a tile takes."""
+
+    column_bytes: int
+    """Of the packed weights of one column."""
+    run_bytes: int
+    """Of the part of a row's data that is contiguous."""
+    per_sum: int = 1
+    per_vector: int = 1
+    spare: int = 1
+    """Registers: for each vector of results, for each of weights, and for all else."""
+
+
+def lanes_for(columns: int, dtype: DType, target: Target) -> int:
+    lanes = target.lanes(dtype)
+    while lanes >= 2 * columns:
+        lanes //= 2
+    return lanes
 
 
 def tuned_tiling(name: str, default: Tiling, target: Target) -> Tiling:
@@ -56,22 +77,16 @@ def choose_tiling(
     batch: int,
     rows: int,
     columns: int,
-    depth: int,
-    run: int,
-    dtype: DType,
+    lanes: int,
+    footprint: Footprint,
     target: Target,
     is_grouped: bool = False,
 ) -> Tiling:
-    """`run` is the part of `depth` that is contiguous in each row's data.
+    """In a grouped product, the batch is of groups of channels, side by side in each row."""
 
-    In a grouped product, the batch is of groups of channels, which lie side by side in each row.
-    """
-    lanes = target.lanes(dtype)
-    while lanes >= 2 * columns:
-        lanes //= 2
-
-    # Integers have no multiply-add, so a product needs a register of its own.
-    spare = 1 if is_float(dtype) else 2
+    def registers(height: int, vectors: int) -> int:
+        held = footprint.per_vector - (height == 1)
+        return (height * footprint.per_sum + held) * vectors + footprint.spare
 
     def cycles(shape: tuple[int, int]) -> tuple[float, int]:
         height, vectors = shape
@@ -85,15 +100,15 @@ def choose_tiling(
             (height, vectors)
             for height in range(1, min(rows, _MAX_ROWS) + 1)
             for vectors in range(1, 9)
-            if (height + (height > 1)) * vectors + spare <= target.registers
+            if registers(height, vectors) <= target.registers or height == vectors == 1
         ),
         key=cycles,
     )
     width = vectors * lanes
     tiles, panels = math.ceil(rows / height), math.ceil(columns / width)
     wanted_items = max(1, _ITEMS_PER_CORE * target.cores)
-    budget = target.cache_bytes // 2 // dtype.itemsize
-    fits = batch * depth * columns <= budget
+    budget = target.cache_bytes // 2
+    fits = batch * footprint.column_bytes * columns <= budget
     is_grouped &= fits and 2 * tiles >= wanted_items
     wanted_items = math.ceil(wanted_items / (1 if is_grouped else batch))
     if is_grouped or (fits and tiles >= wanted_items):
@@ -103,6 +118,6 @@ def choose_tiling(
             height, vectors, lanes, 1, chunk, panels, panels_inside=True, batch_inside=is_grouped
         )
     # A chunk of rows stays in cache while the panels stream past it.
-    chunks = math.ceil(tiles / max(1, budget // (height * run)))
+    chunks = math.ceil(tiles / max(1, budget // (height * footprint.run_bytes)))
     chunks = max(chunks, min(tiles, math.ceil(wanted_items / panels)))
     return Tiling(height, vectors, lanes, 1, math.ceil(tiles / chunks), prefetches=True)

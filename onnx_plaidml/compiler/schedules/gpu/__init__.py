@@ -5,6 +5,7 @@ from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.schedules.common import convolutions, spreading
 from onnx_plaidml.compiler.schedules.common.products import recognise
 from onnx_plaidml.compiler.schedules.gpu import (
+    coded_weights,
     matrix_blocking,
     matrix_product,
     patches,
@@ -19,6 +20,8 @@ from onnx_plaidml.compiler.target import Target
 
 def schedule(stage: Stage, target: Target) -> list[Kernel | Stage]:
     problem = recognise(stage)
+    if problem and (repacked := coded_weights.repacked(problem)):
+        stage, problem = repacked, recognise(repacked)
     if problem and problem.rows:
         if convolution := convolutions.choose(problem, target):
             return transforms.schedule(convolution)

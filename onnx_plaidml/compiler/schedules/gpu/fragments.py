@@ -10,6 +10,7 @@ from typing import Protocol
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.fast_paths import Layout, MatrixUnit
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.decodings import bytes_in
 from onnx_plaidml.compiler.ir.kernel import Address, KernelBuilder, Operation
 from onnx_plaidml.compiler.ir.recipes import InLines
 from onnx_plaidml.compiler.ir.values import Buffer, Value
@@ -64,6 +65,7 @@ def factors_of(problem: Product, unit: MatrixUnit) -> tuple[Factor, Factor]:
 def factor_of(
     value: Value, terms: Sequence[Index], lines: Sequence[Index], unit: MatrixUnit
 ) -> Factor:
+    value = bytes_in(value) or value
     along_terms = access.stride_along([value], terms) <= access.stride_along([value], lines)
     (term, by_term), (line, by_line) = (
         access.flattened(n, a) for n, a in (("k", terms), ("m", lines))

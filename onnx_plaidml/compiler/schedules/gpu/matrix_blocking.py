@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnx_plaidml.compiler.fast_paths import MatrixUnit
+from onnx_plaidml.compiler.ir.decodings import bytes_in
 from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.gpu.access import count_of, power_above
 from onnx_plaidml.compiler.schedules.gpu.fragments import CHUNK, Factor, factors_of
@@ -143,7 +144,8 @@ def _suits(unit: MatrixUnit, problem: Product, target: Target) -> bool:
     if reduction.dtype != unit.accumulator or terms < _FEWEST_TERMS or lines < _FEWEST_LINES:
         return False
     if unit.operand == INT8:
-        return reduction.factor_bits <= 8
+        codes = map(bytes_in, reduction.factors)
+        return all(each is not None and each.dtype == INT8 for each in codes)
     if unit.operand == FLOAT16:
         is_narrow = problem.data.dtype == problem.weights.dtype == FLOAT16
         return is_narrow and target.options.half_arithmetic
