@@ -167,8 +167,8 @@ SHIFTED = "g (int8[64, 64] x) => (y) <int8 z = {1}> { y = MatMulInteger(x, c, z)
         (HALF, paths.AMD_FLOAT16, None, True),
         (HALF, paths.AMD_FLOAT16, "float32", False),
         (SQUARES, paths.AMD_FLOAT16, None, False),
-        (UNSIGNED, paths.NVIDIA_INT8, None, False),
-        (SHIFTED, paths.NVIDIA_INT8, None, False),
+        (UNSIGNED, paths.NVIDIA_INT8, None, True),
+        (SHIFTED, paths.NVIDIA_INT8, None, True),
     ],
 )
 def test_a_unit_takes_only_what_it_keeps_exact_enough(opencl, text, unit, precision, is_used):

@@ -4,7 +4,6 @@ Each block of a row gets a scale of its own too. The block's terms are then mult
 and only their sum is scaled.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 
 from onnx_plaidml.compiler.ir import values as v
@@ -65,9 +64,7 @@ class RoundedSums:
             self._zeros = decoding.packed_parameter(zero, words, lanes)
         largest = max(map(abs, extremes(form.codes))) * _LARGEST_CODE
         self._dot = Dot(INT8, form.codes.dtype, largest)
-        self.footprint = dataclasses.replace(
-            footprint_of(self._dot, words, self._codes, target), per_sum=2
-        )
+        self.footprint = footprint_of(self._dot, words, self._codes, target)._replace(per_sum=2)
 
         self._blocks = int(words.axes[0].extent)
         self._length = ceil_divide(words.terms, QUAD) * QUAD

@@ -1,0 +1,206 @@
+"""Seeded models with quantised products. Each function gives a model and its feeds.
+
+Scales are powers of two wherever a result is rounded again, so that every engine must agree.
+"""
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from tests.engines.gpu.problems import pick
+from tests.support import node_model, parse
+
+BYTES = (np.uint8, np.int8)
+NARROW = (ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.int2)
+
+
+def codes(rng, shape, dtype):
+    """Half of the time they are only the extremes, which an instruction could saturate on."""
+    limits = ml_dtypes.iinfo(dtype)
+    if np.size(np.empty(shape)) > 1 and pick(rng, 0, 1):
+        return rng.choice([limits.min, limits.max], shape).astype(dtype)
+    return np.asarray(rng.integers(limits.min, limits.max + 1, shape)).astype(dtype)
+
+
+def zero_points(rng, shape, dtype):
+    usual = np.full(shape, pick(rng, 0, (ml_dtypes.iinfo(dtype).max + 1) // 2), dtype)
+    return pick(rng, usual, codes(rng, shape, dtype))
+
+
+def scales(rng, shape, dtype=np.float32):
+    return np.asarray(2.0 ** rng.integers(-7, -4, shape), dtype)
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def model_of(body, feeds, **weights):
+    def declared(name, array):
+        kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
+        return f"{kind.lower()}{list(array.shape) or ''} {name}"
+
+    inputs = ", ".join(declared(*feed) for feed in feeds.items())
+    return parse(f"g ({inputs}) => (y) {{ {body} }}", 25, **weights), feeds
+
+
+def matrix_shape(rng):
+    rows, columns = pick(rng, 1, 1, 2, 7, 13, 40), pick(rng, 3, 16, 21, 64, 100)
+    return rows, pick(rng, 3, 8, 30, 32, 67, 96, 130, 1100), columns
+
+
+def integer_matrices(rng):
+    (m, k, n), left, right = matrix_shape(rng), pick(rng, *BYTES), pick(rng, *BYTES)
+    batch = pick(rng, (), (), (2,))
+    a, b = codes(rng, (*batch, m, k), left), codes(rng, (*pick(rng, (), batch), k, n), right)
+    if pick(rng, 0, 0, 1):  # as quantisers do for processors that would saturate
+        b = b >> 1 if right == np.int8 else b
+    a_zero = zero_points(rng, pick(rng, (), (), (*batch, m, 1)), left)
+    b_zero = zero_points(rng, pick(rng, (), (n,)), right)
+    constants = pick(rng, (1, 3), (1, 2, 3), (1, 2, 3), (0, 2, 3), (2, 3), ())
+    return node_model("MatMulInteger", [a, b, a_zero, b_zero], 17, constants=constants)
+
+
+def window(rng):
+    """The shapes of an image and of its filters, and the attributes."""
+    group, channels = pick(rng, 1, 1, 1, 2, 8), pick(rng, 1, 3, 4, 9, 16, 18)
+    features = pick(rng, 1, 8, 20) if group > 1 else pick(rng, 8, 20, 40)
+    kernel = pick(rng, [1, 1], [3, 3], [3, 3], [2, 5], [3])
+    image = [pick(rng, 1, 2), group * channels, *(pick(rng, 9, 10) for _ in kernel)]
+    attributes = {
+        "group": group,
+        "pads": [pick(rng, 0, 1, 2) for _ in kernel * 2],
+        "strides": [pick(rng, 1, 1, 2) for _ in kernel],
+        "dilations": [pick(rng, 1, 1, 2) for _ in kernel],
+    }
+    return image, [group * features, channels, *kernel], attributes
+
+
+def spelt(attributes):
+    return f"<{', '.join(f'{name} = {value}' for name, value in attributes.items())}>"
+
+
+def integer_convolution(rng):
+    (image, filters, attributes), left, right = window(rng), pick(rng, *BYTES), pick(rng, *BYTES)
+    inputs = [codes(rng, image, left), codes(rng, filters, right), zero_points(rng, (), left)]
+    inputs.append(zero_points(rng, pick(rng, (), filters[:1]), right))
+    constants = pick(rng, (1, 3), (1, 2, 3), (1, 2, 3), ())
+    return node_model("ConvInteger", inputs, 17, constants=constants, **attributes)
+
+
+def qdq_network(rng):
+    (image, filters, attributes), kind = window(rng), pick(rng, *BYTES)
+    coded, features = pick(rng, np.int8, np.int8, *BYTES, *NARROW[:2]), filters[0]
+    by_feature, rank = pick(rng, (), (features,)), len(filters) - 2
+    body = f"""
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        w = DequantizeLinear<axis = 0>(wq, ws, wz)  c = Conv{spelt(attributes)}(d, w, bias)
+        cq = QuantizeLinear(c, t, z)  cd = DequantizeLinear(cq, t, z)
+        v = DequantizeLinear(vq, s)  e = Conv(cd, v)  f = Add(e, cd)
+        fq = QuantizeLinear(f, t, z)  fd = DequantizeLinear(fq, t, z)
+        y = MaxPool<kernel_shape = {[2] * rank}, pads = {[1] * 2 * rank}>(fd)"""
+    return model_of(
+        body,
+        {"x": normal(rng, *image)},
+        s=scales(rng, ()),
+        t=scales(rng, ()) * np.float32(16),
+        z=zero_points(rng, (), kind),
+        wq=codes(rng, filters, coded),
+        ws=scales(rng, by_feature),
+        wz=zero_points(rng, by_feature, coded),
+        bias=np.rint(normal(rng, features)),
+        vq=codes(rng, (features, features, *[1] * rank), np.int8),
+    )
+
+
+def decoded_weights(rng, shape, dtype=np.float32):
+    """The text and the constants that make `w`: by tensor, channel or block, along any axis."""
+    coded, axis = pick(rng, *BYTES, *NARROW), pick(rng, 0, 1)
+    block = pick(rng, 0, 0, 5, 16, 32)
+    sides = pick(rng, (), (shape[axis],))
+    if block:
+        sides = [-(-size // block) if n == axis else size for n, size in enumerate(shape)]
+    constants = {"wq": codes(rng, shape, coded), "ws": scales(rng, sides, dtype)}
+    constants |= pick(rng, {}, {"wz": zero_points(rng, sides, coded)})
+    text = f"w = DequantizeLinear<axis = {axis}, block_size = {block}>({', '.join(constants)})"
+    return text, constants
+
+
+def decoded_matrices(rng):
+    (m, k, n), dtype = matrix_shape(rng), pick(rng, np.float32, np.float32, np.float16)
+    product, x, w = pick(
+        rng,
+        ("y = MatMul(x, w)", (m, k), (k, n)),
+        ("y = MatMul(x, w)", (2, m, k), (k, n)),
+        ("y = MatMul(w, x)", (k, m), (n, k)),
+        ("y = Gemm<transB = 1>(x, w)", (m, k), (n, k)),
+        ("t = Transpose(w)  y = Gemm<transA = 1>(x, t)", (k, m), (n, k)),
+    )
+    text, constants = decoded_weights(rng, w, dtype)
+    return model_of(f"{text}  {product}", {"x": normal(rng, *x).astype(dtype)}, **constants)
+
+
+def qdq_matrices(rng):
+    m, k, n = matrix_shape(rng)
+    text, constants = decoded_weights(rng, (k, n))
+    body = f"""{text}  q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        t = Transpose(d)  p = Gemm<transA = 1>(t, w)  r = MatMul(d, t)  y = Concat<axis = 1>(p, r)"""
+    constants |= {"s": scales(rng, ()), "z": zero_points(rng, (), pick(rng, *BYTES))}
+    return model_of(body, {"x": normal(rng, m, k)}, **constants)
+
+
+def decoded_convolution(rng):
+    image, filters, attributes = window(rng)
+    text, constants = decoded_weights(rng, filters)
+    body = f"{text}  y = Conv{spelt(attributes)}(x, w)"
+    return model_of(body, {"x": normal(rng, *image)}, **constants)
+
+
+def dynamic_layers(rng):
+    m, k, n = matrix_shape(rng)
+    body = """q, s, z = DynamicQuantizeLinear(x)
+        a = MatMulInteger(q, v, z, zeros)  b = MatMulInteger(q, w, z)  c = Add(a, b)
+        d = Cast<to = 1>(c)  t = Mul(s, ws)  y = Mul(d, t)"""
+    kind = pick(rng, *BYTES)
+    weights = {"v": codes(rng, (k, n), kind), "zeros": zero_points(rng, (n,), kind)}
+    weights |= {"w": codes(rng, (k, n), np.int8), "ws": scales(rng, (n,))}
+    return model_of(body, {"x": normal(rng, m, k)}, **weights)
+
+
+def embedding(rng):
+    text, constants = decoded_weights(rng, (50, pick(rng, 7, 32, 72)))
+    return model_of(f"{text}  y = Gather(w, i)", {"i": rng.integers(-50, 50, (2, 5))}, **constants)
+
+
+def block_weights(rng, accuracy_level=None):
+    """Rounding each block of the data to bytes changes nothing."""
+    (m, k, n), bits = matrix_shape(rng), pick(rng, 2, 4, 4, 8)
+    block = pick(rng, 16, 32, 32, 128)
+    blocks, a = -(-k // block), rng.integers(-127, 128, (*pick(rng, (), (2,)), m, k))
+    a[..., ::16] = pick(rng, -127, 127)
+    packed_zeros = codes(rng, (n, -(-blocks * bits // 8)), np.uint8)
+    inputs = [
+        (a * scales(rng, (m, 1))).astype(np.float32),
+        codes(rng, (n, blocks, block * bits // 8), np.uint8),
+        normal(rng, n, blocks),
+        pick(rng, None, None, packed_zeros, normal(rng, n, blocks)),
+        None,
+        pick(rng, None, normal(rng, n)),
+    ]
+    level = pick(rng, 0, 4, 4) if accuracy_level is None else accuracy_level
+    attributes = {"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": level}
+    options = {"constants": range(1, 6), "domain": "com.microsoft"}
+    return node_model("MatMulNBits", inputs, 1, **options, **attributes)
+
+
+MODELS = [
+    integer_matrices,
+    integer_convolution,
+    qdq_network,
+    qdq_matrices,
+    decoded_matrices,
+    decoded_convolution,
+    dynamic_layers,
+    embedding,
+    block_weights,
+]
