@@ -144,7 +144,8 @@ def qdq_matrices(rng):
     m, k, n = matrix_shape(rng)
     text, constants = decoded_weights(rng, (k, n))
     body = f"""{text}  q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
-        t = Transpose(d)  p = Gemm<transA = 1>(t, w)  r = MatMul(d, t)  y = Concat<axis = 1>(p, r)"""
+        t = Transpose(d)  p = Gemm<transA = 1>(t, w)  r = MatMul(d, t)
+        y = Concat<axis = 1>(p, r)"""
     constants |= {"s": scales(rng, ()), "z": zero_points(rng, (), pick(rng, *BYTES))}
     return model_of(body, {"x": normal(rng, m, k)}, **constants)
 

@@ -18,7 +18,7 @@ from onnx_plaidml.compiler.schedules.cpu.byte_sums import Quads, footprint_of
 from onnx_plaidml.compiler.schedules.cpu.register_tile import RegisterTile, Sums
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import FLOAT32, INT8, INT32
-from onnx_plaidml.tile import Aggregate, Function, Index, Size, ceil_divide
+from onnx_plaidml.tile import Aggregate, Function, Index, Size
 from onnx_plaidml.tile.sizes import unravel
 
 _LARGEST_CODE = 127
@@ -67,7 +67,7 @@ class RoundedSums:
         self.footprint = footprint_of(self._dot, words, self._codes, target)._replace(per_sum=2)
 
         self._blocks = int(words.axes[0].extent)
-        self._length = ceil_divide(words.terms, QUAD) * QUAD
+        self._length = words.terms + -words.terms % QUAD
         rows = decoding.problem.row_count
         self._data = Buffer(INT8, rows * self._length)
         self._notes = Buffer(INT32, rows * self._blocks * 3)
