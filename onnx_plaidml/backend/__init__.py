@@ -1,5 +1,6 @@
 """The ONNX backend interface. Importing it opens no device."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,7 @@ from onnx_plaidml.engines.protocol import Settings
 from onnx_plaidml.errors import Error, InputError
 from onnx_plaidml.limits import Applied, Limits, current
 from onnx_plaidml.plan import Runtime
+from onnx_plaidml.plan.runtime import specialising_now
 
 __all__ = [
     "DeviceTensor",
@@ -54,6 +56,7 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         limits: Limits | None = None,
         check_dimensions: bool = True,
         threads: int | None = None,
+        specialise: bool = True,
         **kwargs: Any,
     ) -> PlaidMLBackendRep:
         """Get a model ready to run.
@@ -74,6 +77,8 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         check_dimensions: whether axes of the inputs that have one name must have one size.
         threads: how many a run of the native engine uses; None or 0 takes ONNX_PLAIDML_THREADS,
             or else all the cores that the process may use.
+        specialise: whether a shape that proves hot gets kernels of its own, in the background.
+            They may round differently, so False keeps a repeated run identical to the bit.
         """
         if precision not in (None, "float16", "tf32", "float32"):
             raise InputError(
@@ -84,9 +89,11 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         is_count = isinstance(threads, numbers.Integral) and not isinstance(threads, bool)
         if not (threads is None or (is_count and threads >= 0)):
             raise InputError(f"threads is a whole number, 0 or more, or None, not {threads!r}")
+        if not isinstance(specialise, bool):
+            raise InputError(f"specialise is True or False, not {specialise!r}")
         warn_ignored(kwargs)
         settings = Settings(winograd, precision, int(threads or 0) or None)
-        request = Request(device, engine, settings, _chosen(limits), check_dimensions)
+        request = Request(device, engine, settings, _chosen(limits), check_dimensions, specialise)
         loaded = pinned(_supported(model, external_data_dir, request.limits), dimensions or {})
         seconds = _DEFAULT_TUNING_SECONDS if tune is True else float(tune)
         runtime = Runtime(request.open(), progress, tuning_seconds=seconds)
@@ -97,7 +104,9 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         cls, model: graph.ModelSource, inputs: Any, device: str | None = None, **kwargs: Any
     ) -> Outputs:
         """Prepare a model and run it once."""
-        return cls.prepare(model, device, **kwargs).run(inputs)
+        rep = cls.prepare(model, device, **kwargs)
+        with specialising_now() if kwargs.get("specialise", True) else contextlib.nullcontext():
+            return rep.run(inputs)
 
     @classmethod
     def run_node(

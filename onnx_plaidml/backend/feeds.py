@@ -9,10 +9,8 @@ from onnx_plaidml.backend.arrays import as_array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, GivenUp, on_host
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
-from onnx_plaidml.plan.declared import require_shape
+from onnx_plaidml.plan.declared import binds, require_shape
 
-_NO_NAMES = ("", "?", "*", "-1", "none", "unk", "unknown", "dynamic")
-"""What converters call any size that varies."""
 _MAPPINGS = (dict, Mapping)  # the first is much quicker to recognise
 
 
@@ -69,7 +67,7 @@ def _shared_dimensions(inputs: Sequence[ValueInfo]) -> dict[str, list[tuple[str,
     places: dict[str, list[tuple[str, int]]] = {}
     for info in inputs:
         for axis, dimension in enumerate(() if info.containers else info.shape or ()):
-            if isinstance(dimension, str) and dimension.lower() not in _NO_NAMES:
+            if binds(dimension):
                 places.setdefault(dimension, []).append((info.name, axis))
     return {dimension: axes for dimension, axes in places.items() if len(axes) > 1}
 

@@ -20,6 +20,7 @@ from onnx_plaidml.graph import Graph, PathLike, ValueInfo
 from onnx_plaidml.limits import Applied
 from onnx_plaidml.ops import Stage, check_supported
 from onnx_plaidml.plan import Plan, Runtime
+from onnx_plaidml.plan.runtime import specialising_now
 from onnx_plaidml.plan.whole import whole_program
 from onnx_plaidml.tile.text import identifiers, program_text
 
@@ -43,6 +44,7 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         self._request = request or Request(engine=runtime.engine.device.engine)
         self._graph = graph
         self._runtime = runtime
+        runtime.specialises = self._request.specialise
         self._feeder = Feeder(graph, self._request.check_dimensions)
         self._output_names = tuple(info.name for info in graph.outputs)
         with Applied(self._request.limits):
@@ -109,6 +111,15 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
             results = Outputs(plan.run(feeds, on_device, spare if on_device else _NONE), computed)
             require_present(feeds)  # another thread may have given one up meanwhile
         return results if wanted is computed else Outputs((results[n] for n in wanted), wanted)
+
+    def specialise(self, inputs: Any = None, **options: Any) -> None:
+        """Run once, and wait for kernels that are made for the shapes of these inputs.
+
+        Without this call, a shape gets them in the background when it proves hot.
+        The options are those of `run`.
+        """
+        with specialising_now():
+            self.run(inputs, **options)
 
     def tuning(self) -> list[Tuned]:
         """What the `tune` option has found so far, for each kind of kernel."""

@@ -17,6 +17,7 @@ class Request:
     settings: Settings = field(default_factory=Settings)
     limits: Limits = field(default_factory=current)
     check_dimensions: bool = True
+    specialise: bool = True
 
     def open(self) -> Engine:
         chosen = choice.open_engine(self.device, self.engine)

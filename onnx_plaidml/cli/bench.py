@@ -66,7 +66,7 @@ def bench(
     start = time.perf_counter()
     rep, runtime = prepared(graph, request)
     prepare, compiled = time.perf_counter() - start, runtime.compiling_seconds
-    first = seconds_of(rep.run, feeds)
+    first = seconds_of(rep.specialise, feeds)
     late = runtime.compiling_seconds - compiled
     report: dict[str, Any] = {
         "device": rep.device,

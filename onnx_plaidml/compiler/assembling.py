@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 
+from onnx_plaidml import background
 from onnx_plaidml.compiler.ir.expressions import Expression, expression_of
 from onnx_plaidml.compiler.ir.kernel import Kernel
 from onnx_plaidml.compiler.ir.module import GlobalBuffer, Launch, Module, Origin, Repetition
@@ -61,6 +62,7 @@ class _Assembler:
         return Repetition(repeat.step.name, trips, body, limit, repeat.stride)
 
     def _launch(self, kernel: Kernel) -> Launch:
+        background.checkpoint()
         is_long = self._target.has_long_indexes
         printed = self._printer.print(kernel, is_long)
         if not is_long and any(b.size > LARGEST_32_BIT_BUFFER for b in printed.buffers):

@@ -1,9 +1,18 @@
 """Shapes as a model declares them: a size may be a name or unknown, and so may the rank."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ValueInfo
+
+_NO_NAMES = ("", "?", "*", "-1", "none", "unk", "unknown", "dynamic")
+"""What converters call any size that varies."""
+
+
+def binds(size: int | str | None) -> TypeGuard[str]:
+    """Whether all the axes that are declared with this have one size."""
+    return isinstance(size, str) and size.lower() not in _NO_NAMES
 
 
 def require_shape(info: ValueInfo, shape: Sequence[int]) -> None:

@@ -24,8 +24,13 @@ class HostStep:
         constants: Mapping[str, Any],
         planners: Mapping[str, Callable[[], Subplan]],
         stream: RandomStream | None = None,
+        observe: Callable[[Mapping[str, Any], Mapping[str, Any]], None] | None = None,
     ) -> None:
-        """A subgraph is planned when it first runs: a branch not taken need not make sense."""
+        """A subgraph is planned when it first runs: a branch not taken need not make sense.
+
+        `observe` is shown the inputs and the outputs of the first run, by name.
+        """
+        self._observe = observe
         self.node = node
         self.inputs = [name for name in node.needs if name not in constants]
         self.outputs = node.outputs
@@ -47,6 +52,9 @@ class HostStep:
             if not self._subplans:
                 check_input_kinds(node, arguments)
             results = self._implementation.call(node, arguments, attributes, self._stream)
+        if observe := self._observe:
+            self._observe = None
+            observe(known, dict(zip(node.outputs, results, strict=True)))
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
 
     def _run_subplan(

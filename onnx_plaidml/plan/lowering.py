@@ -15,7 +15,7 @@ from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.open_sizes import holds_sizes
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.shape_values import ShapeValues
-from onnx_plaidml.plan.small_sizes import sizes_for
+from onnx_plaidml.plan.small_sizes import with_small_sizes
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.program import label, replace_operands, rewrite, walk
 from onnx_plaidml.tile.sizes import Dimensions
@@ -51,7 +51,7 @@ class Lowering:
         inputs = list(map(self.tensor, node.needs))
         for array in _arrays(inputs):
             blobs.reading(array)
-        with blaming(node), sizes_for(node, inputs, self._dimensions):
+        with blaming(node):
             arguments = [
                 self._argument(implementation, position, name) if name else None
                 for position, name in enumerate(node.inputs)
@@ -63,7 +63,8 @@ class Lowering:
                 attributes[key] = ops.Subgraph(graph, inline, captured)
             if isinstance(node, ops.Inlined):
                 attributes |= self._scope_for(implementation, inputs)
-            results = implementation.call(node, arguments, attributes)
+            lower = functools.partial(implementation.call, node, attributes=attributes)
+            results = with_small_sizes(lower, node, arguments, self._dimensions)
             named = {name: r for name, r in zip(node.outputs, results, strict=True) if name}
             for result in named.values():
                 require_room(list(map(self._dimensions.example, result.shape)), result.dtype)

@@ -1,4 +1,4 @@
-"""Foresee which sizes data decides, so that they are kernel arguments from the first run.
+"""Foresee which sizes will change, so that they are kernel arguments from the first run.
 
 This affects only how often segments compile. Sizes that it misses are found when they change.
 """
@@ -6,17 +6,19 @@ This affects only how often segments compile. Sizes that it misses are found whe
 import collections
 import contextlib
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnx_plaidml import ops
 from onnx_plaidml.dtypes import INT32, INT64, Array
 from onnx_plaidml.engines.numpy import Interpreter
-from onnx_plaidml.graph import Node
+from onnx_plaidml.graph import Node, ValueInfo
+from onnx_plaidml.plan.declared import binds
 from onnx_plaidml.tile import Function, Program, Tensor, is_static, product
 from onnx_plaidml.tile import tensors as t
-from onnx_plaidml.tile.integers import Poly, names_in
+from onnx_plaidml.tile.integers import names_in
 from onnx_plaidml.tile.sizes import Dimensions
 
 _MAX_SIZES_IN_A_VALUE = 64
@@ -29,6 +31,15 @@ class Place(NamedTuple):
     number: int
 
 
+class Openness(NamedTuple):
+    """Why a size may change."""
+
+    from_data: bool
+    """If not, it follows from the sizes of the model's inputs."""
+    name: str | None = None
+    """The model's name for it."""
+
+
 def holds_sizes(value: Array | Tensor) -> bool:
     is_integer = value.dtype in (INT64, INT32)
     return is_integer and is_static(value.shape) and product(value.shape) <= _MAX_SIZES_IN_A_VALUE
@@ -38,48 +49,87 @@ class OpenSizes:
     """For the values of a model and its subgraphs, by name."""
 
     def __init__(self) -> None:
-        self._places: dict[str, frozenset[Place]] = {}
+        self._places: dict[str, Mapping[Place, Openness]] = {}
         self._sources: dict[str, set[str]] = collections.defaultdict(set)
 
-    def of(self, name: str, rank: int) -> set[Place]:
+    def of(self, name: str, rank: int) -> dict[Place, Openness]:
         names, waiting = {name}, [name]
         while waiting:
             new = self._sources.get(waiting.pop(), set()) - names
             names |= new
             waiting += new
-        places = (place for name in names for place in self._places.get(name, ()))
-        return {Place(is_cell, n + rank if n < 0 else n) for is_cell, n in places}
+        found: dict[Place, Openness] = {}
+        for source in sorted(names):
+            for (is_cell, n), openness in self._places.get(source, {}).items():
+                place = Place(is_cell, n + rank if n < 0 else n)
+                found[place] = _joined(found.get(place, openness), openness)
+        return found
+
+    def note_inputs(self, inputs: Iterable[ValueInfo]) -> None:
+        """The sizes that the main graph leaves open."""
+        for info in inputs:
+            sizes = enumerate(() if info.containers else info.shape or ())
+            places = {
+                Place(False, axis): Openness(False, size if binds(size) else None)
+                for axis, size in sizes
+                if not isinstance(size, int)
+            }
+            self.add(info.name, places)
 
     def note_host_step(self, node: Node) -> None:
         implementation = ops.resolve(node)
         axes = ops.for_node(implementation.counted_axes, node)
         for name, axis in zip(node.outputs, axes, strict=False):
             if axis is not None:
-                self._add(name, {Place(False, axis)})
+                self.add(name, {Place(False, axis): Openness(True)})
         for graph in node.subgraphs.values():
             captured = [(name, node.captures[name]) for name in graph.captures]
             for name, source in (*captured, *implementation.steering.links(node, graph)):
                 self._sources[name] = self._sources[name] | {source}
 
-    def note_result(
-        self, name: str, tensor: Tensor, dimensions: Dimensions, open_names: set[str]
-    ) -> None:
-        """Follow the open dimensions of a segment into one of its results."""
-        self._add(
-            name,
-            {
-                Place(False, axis)
-                for axis, size in enumerate(tensor.shape)
-                if isinstance(size, Poly) and not open_names.isdisjoint(names_in(size))
-            },
-        )
-        if holds_sizes(tensor):
-            cells = np.flatnonzero(_open_cells(tensor, dimensions, open_names))
-            self._add(name, {Place(True, cell) for cell in cells.tolist()})
+    def note_shapes(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        """From a host step's first run: an axis as long as an open one likely follows it."""
+        given = [
+            (place.number, value.shape[place.number], openness)
+            for name, value in inputs.items()
+            if hasattr(value, "shape")
+            for place, openness in self.of(name, len(value.shape)).items()
+            if not place.is_cell and place.number < len(value.shape)
+        ]
+        for name, value in outputs.items():
+            for axis, size in enumerate(getattr(value, "shape", ())):
+                alike = [(n != axis, openness) for n, length, openness in given if length == size]
+                has_moved, openness = min(alike, key=lambda pair: pair[0], default=(True, None))
+                if openness and (size > 1 or not has_moved):
+                    self.add(name, {Place(False, axis): openness})
 
-    def _add(self, name: str, places: set[Place]) -> None:
+    def add(self, name: str, places: Mapping[Place, Openness]) -> None:
         if places:
-            self._places[name] = self._places.get(name, frozenset()) | places
+            known = dict(self._places.get(name, {}))
+            for place, openness in places.items():
+                known[place] = _joined(known.get(place, openness), openness)
+            self._places[name] = known
+
+
+def open_places(
+    tensor: Tensor, dimensions: Dimensions, kinds: Mapping[str, Openness]
+) -> dict[Place, Openness]:
+    """Follow the dimensions of a segment, which are of these kinds, into one of its results."""
+    from_data = dimensions.from_data | {name for name, kind in kinds.items() if kind.from_data}
+    places = {}
+    for axis, size in enumerate(tensor.shape):
+        if names := set(names_in(size)):
+            usual = Openness(not from_data.isdisjoint(names))
+            places[Place(False, axis)] = kinds.get(repr(size), usual)
+    if holds_sizes(tensor):
+        for names in (set(kinds) - from_data, from_data) if set(kinds) - from_data else [from_data]:
+            cells = np.flatnonzero(_open_cells(tensor, dimensions, names)).tolist()
+            places |= {Place(True, cell): Openness(names is from_data) for cell in cells}
+    return places
+
+
+def _joined(left: Openness, right: Openness) -> Openness:
+    return left if left == right else Openness(left.from_data or right.from_data)
 
 
 def _open_cells(tensor: Tensor, dimensions: Dimensions, open_names: set[str]) -> Array:

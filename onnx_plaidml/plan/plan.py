@@ -59,6 +59,8 @@ class Plan:
             for stage in ops.stages_of(node)
             if not self._fold(stage, constants, folder)
         ]
+        if not self._is_subgraph:
+            runtime.open_sizes.note_inputs(graph.inputs)
         if runtime.engine.runs_loops:
             nodes = with_loops_inlined(graph, nodes, constants, steered)
         self._retreat = Retreat.of(
@@ -239,7 +241,8 @@ class Plan:
                 Plan, graph, self._runtime, outer_constants=outer, handed_on=handed_on
             )
         known = collections.ChainMap(_forced(node.inputs, constants, folder), constants)
-        return HostStep(node, known, planners, self._runtime.streams[node])
+        observe = self._runtime.open_sizes.note_shapes
+        return HostStep(node, known, planners, self._runtime.streams[node], observe)
 
 
 def _read_on_host(step: Segment | HostStep) -> Collection[str]:

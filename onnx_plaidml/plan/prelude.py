@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import DType
+from onnx_plaidml.plan.blueprint import Wiring
 from onnx_plaidml.tile import Function, Program, codes
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.functions import COMPARISONS
@@ -24,6 +25,29 @@ class Split(NamedTuple):
     """The device's form of each tensor that depends on data."""
     tables: dict[t.Tensor, t.Input]
     """For the results of the prelude that the device reads, the inputs that stand for them."""
+
+
+def wired(program: Program, supports: Callable[[DType], bool]) -> tuple[Wiring, Program]:
+    """How a run's values pass through the prelude, and the program for the device."""
+    program = without_repeats(program)
+    on_device, tables = split(program, supports)
+    computed = [x for x in dict.fromkeys(program.outputs) if x in on_device and x.operands]
+    from_sizes = [x for x in dict.fromkeys(program.outputs) if x not in on_device]
+    outputs = tuple(on_device[tensor] for tensor in computed)
+    used = set(Program((), outputs).tensors)
+    offered = (*program.inputs, *tables.values())
+    fed = [number for number, tensor in enumerate(offered) if tensor in used]
+    numbers = {x: n for n, x in enumerate((*program.inputs, *tables, *from_sizes, *computed))}
+    first_fresh = len(offered) + len(from_sizes)
+    first = {tensor: position for position, tensor in reversed(list(enumerate(program.outputs)))}
+    wiring = Wiring(
+        Program((), (*tables, *from_sizes)),
+        fed,
+        [numbers[tensor] for tensor in program.outputs],
+        [n for n, x in enumerate(program.outputs) if numbers[x] < first_fresh or first[x] != n],
+        [first[tensor] for tensor in computed],
+    )
+    return wiring, Program(tuple(offered[number] for number in fed), outputs)
 
 
 def without_repeats(program: Program) -> Program:

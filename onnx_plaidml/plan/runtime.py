@@ -7,9 +7,10 @@ import time
 import warnings
 import weakref
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from onnx_plaidml import dtypes
+from onnx_plaidml import background, dtypes
 from onnx_plaidml.engines.numpy import NumpyEngine
 from onnx_plaidml.engines.protocol import Configurable, Engine, Executable, Progress, Tuned
 from onnx_plaidml.errors import FallbackWarning
@@ -20,6 +21,19 @@ from onnx_plaidml.tile import Program
 
 _log = logging.getLogger(__name__)
 
+specialised_now: ContextVar[set[object] | None] = ContextVar("specialised_now", default=None)
+"""Inside `specialising_now`, the segments that have been specialised."""
+
+
+@contextlib.contextmanager
+def specialising_now() -> Iterator[None]:
+    """Meanwhile, the first shapes that this thread gives each segment count as hot."""
+    token = specialised_now.set(set())
+    try:
+        yield
+    finally:
+        specialised_now.reset(token)
+
 
 @dataclass
 class Runtime:
@@ -27,7 +41,10 @@ class Runtime:
     show_progress: bool = False
     placement: dict[Node, str] = field(default_factory=dict)
     """Where each node lowered so far runs: 'device', 'host' or 'folded'."""
+    specialises: bool = True
+    """Whether hot shapes get compilations of their own."""
     compilations: int = 0
+    """Those that a caller waited for."""
     compiling_seconds: float = 0
     """Spent on lowering and compiling segments."""
     executables: weakref.WeakSet[Executable] = field(default_factory=weakref.WeakSet)
@@ -40,6 +57,11 @@ class Runtime:
     )
     """A random node goes on with its numbers, whichever plan runs it."""
 
+    @property
+    def is_tuning(self) -> bool:
+        has_time = self.tuning_seconds > 0 and isinstance(self.engine, Configurable)
+        return has_time and not background.is_current()
+
     def compile(self, program: Program) -> Executable:
         """Compile for the device, or for the host if the device lacks one of the types."""
         engine = self.engine
@@ -51,7 +73,7 @@ class Runtime:
                 message = f"{self.engine.device.id} has no {names}; those nodes run on the host"
                 _log.info("Falling back: %s", message)
                 warnings.warn(message, FallbackWarning, stacklevel=1)
-        if self.tuning_seconds > 0 and isinstance(engine, Configurable):
+        if self.is_tuning and isinstance(engine, Configurable):
             start = time.monotonic()
             with self._progress("Tuning (seconds)") as progress:
                 self.tuned += engine.tune(program, self.tuning_seconds, progress)
@@ -61,9 +83,10 @@ class Runtime:
             executable = engine.compile(program, progress)
         seconds = time.perf_counter() - start
         kernels = executable.kernel_count
-        _log.info("Compiled %d kernels for %s in %.2f s", kernels, engine.device.id, seconds)
+        deed = "Specialised" if background.is_current() else "Compiled"
+        _log.info("%s %d kernels for %s in %.2f s", deed, kernels, engine.device.id, seconds)
         _log.debug("They take %s", {tensor.name: tensor.shape for tensor in program.inputs})
-        self.compilations += 1
+        self.compilations += not background.is_current()
         self.executables.add(executable)
         for tensor in program.all_tensors:
             if tensor.operands and tensor.origin:
@@ -72,6 +95,8 @@ class Runtime:
         return executable
 
     def _progress(self, label: str) -> contextlib.AbstractContextManager[Progress | None]:
+        if background.is_current():
+            return contextlib.nullcontext(background.checkpoint)
         return _progress_bar(label) if self.show_progress else contextlib.nullcontext()
 
 

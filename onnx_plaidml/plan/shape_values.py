@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from onnx_plaidml import dtypes, tile
 from onnx_plaidml.dtypes import INT32, INT64, Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.errors import LimitError, ModelError
+from onnx_plaidml.plan.computed_sizes import AreWhole, Integers, StayTheSame, result_of
 from onnx_plaidml.tile import Function, Size
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import Poly
@@ -82,8 +83,7 @@ class ShapeValues:
             )
         contents = self._contents(tensor)
         if contents is None:
-            compute = _computation(tensor)
-            whole = self._dimensions.passes(lambda sizes: _is_whole(compute(sizes)))
+            whole = self._dimensions.passes(AreWhole(tile.Program((), (tensor,))))
             contents = self._derived(tensor) if whole else self.array(tensor)
         return tuple(contents.ravel().tolist())
 
@@ -92,9 +92,9 @@ class ShapeValues:
         contents = self._contents(tensor)
         if contents is not None:
             return _pinned(contents, tensor)
-        compute = _computation(tensor)
-        present = compute(self._dimensions.examples)
-        self._dimensions.passes(lambda sizes: _identical(compute(sizes), present))
+        program = tile.Program((), (tensor,))
+        present = result_of(program, self._dimensions.examples)
+        self._dimensions.passes(StayTheSame(program, present))
         return present
 
     def _contents(self, tensor: t.Tensor) -> Array | None:
@@ -106,8 +106,8 @@ class ShapeValues:
         return self._known[tensor]
 
     def _derived(self, tensor: t.Tensor) -> Array:
-        shape, compute = [int(size) for size in tensor.shape], _computation(tensor)
-        sizes = self._dimensions.derive(lambda sizes: list(map(int, compute(sizes).flat)))
+        shape = [int(size) for size in tensor.shape]
+        sizes = self._dimensions.derive(Integers(tile.Program((), (tensor,))))
         return _objects(sizes).reshape(shape)
 
     def _evaluate(self, tensor: t.Tensor) -> Array | None:
@@ -146,25 +146,12 @@ class ShapeValues:
         return None
 
 
-def _computation(tensor: t.Tensor) -> Callable[[Mapping[str, int]], Array]:
-    program = tile.Program((), (tensor,))
-    return lambda sizes: Interpreter(sizes).run(program, [])[0]
-
-
 def _is_a_few_sizes(tensor: t.Tensor) -> bool:
     return tensor.dtype in (INT32, INT64) and tile.is_static(tensor.shape) and tensor.size <= 64
 
 
 def _is_fixed(array: Array) -> bool:
     return array.dtype != object or tile.is_static(array.flat)
-
-
-def _is_whole(array: Array) -> bool:
-    return all(float(number).is_integer() for number in array.flat)
-
-
-def _identical(left: Array, right: Array) -> bool:
-    return left.shape == right.shape and left.tobytes() == right.tobytes()
 
 
 def _reduces_all(tensor: t.Contraction) -> bool:

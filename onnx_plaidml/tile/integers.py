@@ -11,7 +11,10 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Protocol, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self, TypeAlias, TypeVar
+
+if TYPE_CHECKING:
+    from onnx_plaidml.tile.conditions import Computation, Condition
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = "tuple[Size | None, Size | None]"
@@ -21,7 +24,7 @@ T = TypeVar("T")
 SMALLEST_SYMBOLIC = 2
 """Sizes 0 and 1 are plain ints, so that `size == 1` is a complete test.
 
-The exception is `Judge.allows_small`, which holds only for the operators reviewed for it.
+`Judge.smallest` lowers this for the operators that are reviewed for it.
 """
 
 
@@ -29,15 +32,17 @@ class Judge(Protocol):
     """Answers questions about named dimensions, and remembers that it did."""
 
     examples: dict[str, int]
-    allows_small: bool
+    smallest: int
+    from_data: set[str]
 
     def example(self, size: Size) -> int: ...
     def estimate(self, size: Size) -> int: ...
     def nonempty_examples(self) -> Mapping[str, int]: ...
     def is_nonnegative(self, size: Poly) -> bool: ...
     def is_zero(self, size: Poly) -> bool: ...
-    def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool: ...
-    def derive(self, compute: Callable[[Mapping[str, int]], Sequence[int]]) -> Shape: ...
+    def probes(self) -> Sequence[Mapping[str, int]]: ...
+    def passes(self, condition: Condition) -> bool: ...
+    def derive(self, compute: Computation) -> Shape: ...
 
 
 class Atom(str):
@@ -370,11 +375,8 @@ def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
 
 
 def settle(size: Size) -> Size:
-    """A size fit for a shape: a plain int if it is now below SMALLEST_SYMBOLIC."""
-    judge = judge_of(size)
-    if isinstance(size, Poly) and size >= (
-        0 if judge and judge.allows_small else SMALLEST_SYMBOLIC
-    ):
+    """A size fit for a shape: a plain int if it is now below its judge's smallest."""
+    if isinstance(size, Poly) and size >= _judge(size).smallest:
         return size
     return operator.index(size)
 
@@ -410,7 +412,10 @@ def _judge(size: Poly) -> Judge:
 def _decide_nonnegative(size: Size) -> bool:
     if not isinstance(size, Poly):
         return size >= 0
-    return algebra.proves_nonnegative(size) or _judge(size).is_nonnegative(size)
+    if algebra.proves_nonnegative(size):
+        return True
+    judge = _judge(size)
+    return algebra.numeric_bounds(size)[1] >= 0 and judge.is_nonnegative(size)
 
 
 from onnx_plaidml.tile import algebra  # noqa: E402  (the operators above simplify through it)

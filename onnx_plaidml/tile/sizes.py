@@ -1,12 +1,12 @@
 """Named dimensions, the conditions that a program relies on, and arithmetic on shapes."""
 
 import contextlib
-import operator
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
 
-from onnx_plaidml.errors import ModelError
+from onnx_plaidml.errors import LimitError, ModelError
+from onnx_plaidml.tile.conditions import Computation, Condition, Derivation, Guard, Scaled
 from onnx_plaidml.tile.integers import (
     SMALLEST_SYMBOLIC,
     Index,
@@ -17,24 +17,17 @@ from onnx_plaidml.tile.integers import (
     as_poly,
     evaluate,
     judge_of,
+    names_in,
     product,
     total,
 )
 
+_PROBING_STEPS = ((3, 2), (32, 32), (32, 0))
+"""How far the first dimension is moved from its example, and how much further each next one.
 
-class Guard(NamedTuple):
-    """The answer to a question about a size, which a program relies on."""
+Multiples of 32 keep what a network's strides divide, and equal steps keep equal sizes equal.
+"""
 
-    size: Poly
-    relation: str
-    """How the size compares with 0: '>=' or '=='."""
-    answer: bool
-
-    def holds(self, sizes: Mapping[str, int]) -> bool:
-        return _RELATIONS[self.relation](evaluate(self.size, sizes), 0) == self.answer
-
-
-_RELATIONS = {">=": operator.ge, "==": operator.eq}
 _asked: ContextVar[dict[Guard, None] | None] = ContextVar("asked", default=None)
 
 
@@ -58,20 +51,35 @@ class Dimensions:
 
     def __init__(self) -> None:
         self.examples: dict[str, int] = {}
-        self.allows_small = False
-        """Whether a size stays an expression while it is 0 or 1, so that one program serves all."""
+        self.smallest = SMALLEST_SYMBOLIC
+        """The least value at which a size stays an expression. Below it, it is a plain int."""
+        self.from_data: set[str] = set()
+        """The dimensions that data decides."""
         self._lowest: dict[str, float] = {}
         self._typical: dict[str, int] = {}
-        self._conditions: dict[Hashable, Callable[[dict[str, int]], bool]] = {}
+        self._derived: set[str] = set()
+        self._conditions: dict[Condition, None] = {}
         """In order: each may take the earlier ones for granted, and may add a derived size."""
+        self._probes: list[dict[str, int]] = []
+        self._probed = 0
+        """How many of the conditions the probes have met."""
 
-    def new(self, example: int, lowest: float = SMALLEST_SYMBOLIC) -> Size:
+    def new(
+        self,
+        example: int,
+        lowest: float = SMALLEST_SYMBOLIC,
+        *,
+        name: str | None = None,
+        from_data: bool = False,
+    ) -> Size:
         """A new dimension that is never below `lowest`, or the example itself if that is."""
         if example < lowest:
             return example
-        name = f"N{len(self.examples)}"
+        names = (f"N{number}" for number in itertools.count(len(self.examples)))
+        name = name or next(name for name in names if name not in self.examples)
         self.examples[name], self._lowest[name] = example, lowest
-        self.allows_small |= lowest < SMALLEST_SYMBOLIC
+        if from_data:
+            self.from_data.add(name)
         return self.symbol(name)
 
     def symbol(self, name: str) -> Poly:
@@ -95,70 +103,120 @@ class Dimensions:
             for raises in (gaps, alike)
         ]
         admitted = next(filter(None, map(self.completed, trials)), None)
-        self._typical = admitted or (trials[0] if self.allows_small else {})
+        self._typical = admitted or (trials[0] if self.from_data else {})
 
     def nonempty_examples(self) -> Mapping[str, int]:
         """The examples, with each 0 raised if the program holds for that too."""
         raised = {name: example or 1 for name, example in self.examples.items()}
         return self.completed(raised) or self.examples
 
-    def must_be_equal(self, left: Size, right: Size) -> bool:
-        """Whether the program relies on these two having one value."""
-        asked = any((d, "==") in self._conditions for d in (left - right, right - left))
-        return asked and self.example(left) == self.example(right)
+    def probes(self) -> Sequence[Mapping[str, int]]:
+        """Other sizes that the program holds for so far. They tell a coincidence from a rule."""
+        if not self._probed:
+            free = [name for name in self.examples if name not in self._derived]
+            self._probes = [
+                {name: self.examples[name] + first + n * further for n, name in enumerate(free)}
+                for first, further in _PROBING_STEPS
+            ]
+        unmet = list(itertools.islice(self._conditions, self._probed, None))
+        self._probes = [sizes for sizes in self._probes if _meets(unmet, sizes)]
+        self._probed += len(unmet)
+        return self._probes
+
+    def equalities(self, start: int = 0) -> list[Poly]:
+        """The expressions that the program relies on being 0, from condition `start` on."""
+        conditions = itertools.islice(self._conditions, start, None)
+        return [c.size for c in conditions if isinstance(c, Guard) and c[1:] == ("==", True)]
+
+    @property
+    def condition_count(self) -> int:
+        return len(self._conditions)
+
+    def forget_since(self, count: int) -> None:
+        """Take back the conditions after the first `count`. Nothing that relied on them is kept."""
+        while len(self._conditions) > count:
+            condition, _ = self._conditions.popitem()
+            for name, *_ in condition.added if isinstance(condition, Derivation) else ():
+                del self.examples[name], self._lowest[name]
+                self._derived.remove(name)
+                self.from_data.discard(name)
+        self._probed = 0
 
     def is_nonnegative(self, size: Poly) -> bool:
-        return self._answer(size, ">=")
+        return self._answer(Guard(size, ">=", self.example(size) >= 0))
 
     def is_zero(self, size: Poly) -> bool:
-        return self._answer(size, "==")
+        return self._answer(Guard(size, "==", self.example(size) == 0))
 
-    def _answer(self, size: Poly, relation: str) -> bool:
-        guard = Guard(size, relation, _RELATIONS[relation](self.example(size), 0))
-        self._conditions[size, relation] = guard.holds
+    def _answer(self, guard: Guard) -> bool:
+        self._conditions[guard] = None
         if (asked := _asked.get()) is not None:
             asked[guard] = None
         return guard.answer
 
-    def passes(self, test: Callable[[Mapping[str, int]], bool]) -> bool:
-        """Whether the examples pass. If they do, any other sizes must too."""
-        if passed := test(self.examples):
-            self._conditions[test] = test
+    def passes(self, condition: Condition) -> bool:
+        """Whether the examples meet the condition. If they do, any other sizes must too."""
+        if passed := condition.holds(dict(self.examples)):
+            self._conditions[condition] = None
         return passed
 
-    def derive(self, compute: Callable[[Mapping[str, int]], Sequence[int]]) -> Shape:
+    def derive(self, compute: Computation) -> Shape:
         """Sizes for integers that follow from the dimensions so far, but by no formula.
 
-        One that now equals a dimension is taken to be that dimension, so that shapes agree.
+        One that equals a dimension is taken to be that dimension, so that shapes agree.
         """
+        lowest = max(self.smallest, 1)
+        others = self._results_elsewhere(compute)
         results: list[Size] = []
-        added: dict[str, tuple[int, int]] = {}
+        added: list[tuple[str, int, int]] = []
         for position, value in enumerate(compute(self.examples)):
             sign = -1 if value < 0 else 1
-            twins = [name for name, example in self.examples.items() if example == abs(value)]
-            size = self.symbol(twins[0]) if twins else self.new(abs(value))
-            if not twins and isinstance(size, Poly):
-                added[repr(size)] = position, sign
+            seen = [(sizes, values[position] * sign) for sizes, values in others]
+            twins = (
+                name
+                for name, example in self.examples.items()
+                if example == abs(value) and all(sizes[name] == n for sizes, n in seen)
+            )
+            if abs(value) < SMALLEST_SYMBOLIC and all(n == abs(value) for _, n in seen):
+                size: Size = abs(value)
+            elif twin := next(twins, None):
+                size = self.symbol(twin)
+            elif isinstance(size := self.new(abs(value), lowest), Poly):
+                added.append((repr(size), position, sign))
+                for sizes, n in seen:
+                    sizes[repr(size)] = n
             results.append(size * sign)
-
-        def holds(sizes: dict[str, int]) -> bool:
-            values = list(compute(sizes))
-            sizes.update({name: values[n] * sign for name, (n, sign) in added.items()})
-            large = all(sizes[name] >= SMALLEST_SYMBOLIC for name in added)
-            return large and values == [evaluate(size, sizes) for size in results]
-
-        self._conditions[holds] = holds
+        self._derived.update(name for name, *_ in added)
+        if self.from_data:
+            self.from_data.update(name for name, *_ in added)
+        self._conditions[Derivation(compute, tuple(results), tuple(added), lowest)] = None
         return tuple(results)
+
+    def _results_elsewhere(
+        self, compute: Computation
+    ) -> list[tuple[dict[str, int], Sequence[int]]]:
+        found = []
+        for sizes in self.probes():
+            with contextlib.suppress(*_FAILURES):
+                found.append((dict(sizes), compute(sizes)))
+        return found
 
     def completed(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """`sizes` and those derived from them, or None if an answer given so far is wrong there."""
         known = dict(sizes)
         if any(size < self._lowest[name] for name, size in known.items()):
             return None
-        try:
-            return known if all(holds(known) for holds in self._conditions.values()) else None
-        except ZeroDivisionError:
-            return None
+        return known if _meets(self._conditions, known) else None
+
+
+_FAILURES = ArithmeticError, LookupError, ValueError, LimitError
+
+
+def _meets(conditions: Iterable[Condition], sizes: dict[str, int]) -> bool:
+    try:
+        return all(condition.holds(sizes) for condition in conditions)
+    except _FAILURES:
+        return False
 
 
 def same(left: Size, right: Size) -> bool:
@@ -170,20 +228,27 @@ def same_shape(left: Sequence[Size], right: Sequence[Size]) -> bool:
     return len(left) == len(right) and all(map(same, left, right))
 
 
-def confirmed(formula: Size, exact: Callable[..., int], *arguments: Size) -> Size:
-    """`exact(*arguments)`, for a function that has no formula but usually equals `formula`.
+def agree(left: Size, right: Size) -> bool:
+    """Whether two formulas state one size, and not by chance. Only a yes becomes a guard."""
+    judge = judge_of(left - right)
+    if judge is None or present(left - right):
+        return left == right
+    try:
+        is_rule = not any(evaluate(left - right, sizes) for sizes in judge.probes())
+    except ZeroDivisionError:
+        is_rule = False
+    return is_rule and same(left, right)
+
+
+def confirmed(formula: Size, exact: Scaled) -> Size:
+    """A length that has no formula, but usually equals `formula`.
 
     The program relies on the two being equal. Where they are not, this is a derived dimension.
     """
-
-    def compute(sizes: Mapping[str, int]) -> list[int]:
-        return [exact(*(evaluate(argument, sizes) for argument in arguments))]
-
-    judge = next(filter(None, map(judge_of, arguments)), None)
+    judge = next(filter(None, map(judge_of, exact.operands)), None)
     if judge is None:
-        return compute({})[0]
-    agrees = judge.passes(lambda sizes: compute(sizes) == [evaluate(formula, sizes)])
-    return formula if agrees else judge.derive(compute)[0]
+        return exact({})[0]
+    return formula if judge.passes(Derivation(exact, (formula,))) else judge.derive(exact)[0]
 
 
 def present(size: Size) -> int:
@@ -201,7 +266,7 @@ def estimate(size: Size) -> int:
 def may_be_small(size: Size) -> bool:
     """Whether data decides this size, so that a condition on it would soon fail."""
     judge = judge_of(size)
-    return judge is not None and judge.allows_small
+    return judge is not None and not judge.from_data.isdisjoint(names_in(size))
 
 
 def is_static(sizes: Iterable[Size]) -> bool:

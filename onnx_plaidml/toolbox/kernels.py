@@ -65,7 +65,7 @@ def profiled(graph: Graph, request: Request, feeds: Mapping[str, Any], runs: int
         raise UnsupportedError(
             f"{rep.device} does not time its kernels; native and OpenCL devices do"
         )
-    rep.run(feeds)
+    rep.specialise(feeds)
     totals: list[float] = []
     times = collections.defaultdict(list)
     for _ in range(runs):

@@ -11,6 +11,7 @@ from onnx_plaidml.engines.numpy import NumpyEngine, NumpyExecutable
 from onnx_plaidml.engines.protocol import Engine, Progress
 from onnx_plaidml.graph import Graph
 from onnx_plaidml.plan import Plan, Runtime
+from onnx_plaidml.plan.runtime import specialising_now
 from onnx_plaidml.plan.segment import Segment
 from onnx_plaidml.tile import Program
 
@@ -36,14 +37,15 @@ def plan_of(graph: Graph) -> Plan:
 
 
 def programs_of(graph: Graph, engine: Engine, feeds: Mapping[str, Any]) -> list[Program]:
-    """What a first run compiles. With several steps, only a run shows the later ones' shapes."""
+    """What serves these shapes once they are hot. Later steps need a run for theirs."""
     ops.check_supported(graph)
     recorder = _Recorder(engine)
     plan = Plan(graph, Runtime(recorder))
     feeds = Feeder(graph, check_dimensions=False).feeds(feeds)
-    match plan.steps:
-        case [Segment() as only] if not plan.may_retreat:
-            only.variant_for([feeds[name] for name in only.inputs])
-        case _:
-            plan.run(feeds)
+    with specialising_now():
+        match plan.steps:
+            case [Segment() as only] if not plan.may_retreat:
+                only.variant_for([feeds[name] for name in only.inputs])
+            case _:
+                plan.run(feeds)
     return recorder.programs

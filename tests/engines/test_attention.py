@@ -84,7 +84,7 @@ def test_a_finite_mask_hides_a_block_only_while_its_products_are_small(modules):
 
 def test_one_token_against_a_growing_cache_is_shared_out(modules):
     case = Case("operator", members=3, rows=1, keys=600, is_open=True)
-    rep = backend.prepare(case.model())
+    rep = backend.prepare(case.model(), dimensions={"B": case.batch, "S": 1})
     for keys in 600, 601, 602:
         check(dataclasses.replace(case, keys=keys), rep=rep)
     count = len(modules)

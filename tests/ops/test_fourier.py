@@ -61,7 +61,7 @@ def test_changing_lengths_share_compilations(engine):
     for length in (96, 20, 33, 70, 101, 128):
         x = random(2, length, 2)
         assert_close(rep.run([x])[0], as_parts(np.fft.fft(as_complex(x))))
-    assert rep._runtime.compilations == 3
+    assert rep._runtime.compilations == 2
 
 
 @pytest.mark.parametrize("length", [2**16, 65521])

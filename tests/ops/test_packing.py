@@ -52,7 +52,7 @@ def test_changing_lengths_share_a_compilation():
     for length in (50, 61, 77, 94):
         x = np.arange(length, dtype=np.uint8) % 7
         assert_close(rep.run([x])[0], packed_row(x, 8, 1, np.dtype("u1")))
-    assert rep._runtime.compilations == 2
+    assert rep._runtime.compilations == 1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnx_plaidml import InputError, ModelError, backend
-from onnx_plaidml.plan import segment
+from onnx_plaidml.plan import family as families
 from onnx_plaidml.plan.runtime import Runtime
 from tests.support import assert_close, assert_follows_sizes, ints, parse, random
 
@@ -70,7 +70,8 @@ def test_variants_and_models_share_their_weights(on_cpu):
 
     model = parse("g (float[n,24] x) => (y) { y = MatMul(x, w) }", w=random(24, 48))
     first, second = (backend.prepare(model, engine=on_cpu) for _ in range(2))
-    for rep, rows in ((first, 96), (first, 192), (second, 96)):
+    first.specialise(random(96, 24))
+    for rep, rows in ((first, 192), (second, 96)):
         rep.run(random(rows, 24))
     specialised, general = weights_of(first)
     assert specialised
@@ -93,16 +94,17 @@ def test_the_variants_of_a_segment_are_bounded():
     text = "g (float[1,1,4] x, float[3] scales) => (y) { y = Resize(x, , scales) }"
     feed_sets = [
         {"x": random(1, 1, 4), "scales": np.array([1, 1, n], np.float32)}
-        for n in (*range(1, 2 * segment.MAX_VARIANTS), 1, 2)
+        for n in (*range(1, 2 * families.MAX_VARIANTS), 1, 2)
     ]
     rep = backend.prepare(parse(text), engine="numpy")
     for feeds in feed_sets:
         assert_close(rep.run(feeds)[0], feeds["x"].repeat(int(feeds["scales"][2]), 2))
-    assert len(variants_of(rep)) == segment.MAX_VARIANTS
+    assert len(variants_of(rep)) == families.MAX_VARIANTS
 
 
 def test_memory_is_flat_over_random_lengths(on_cpu):
-    rep, rng = backend.prepare(attention(), engine=on_cpu), np.random.default_rng(0)
+    rep = backend.prepare(attention(), engine=on_cpu, specialise=False)
+    rng = np.random.default_rng(0)
 
     def memory_after(runs):
         for length, past in rng.integers(2, 60, (runs, 2)).tolist():

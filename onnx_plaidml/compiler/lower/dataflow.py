@@ -11,7 +11,7 @@ from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.tile import Function, Index, Size, total
 from onnx_plaidml.tile.algebra import Remainder, bounds, coefficient
 from onnx_plaidml.tile.integers import Poly, as_poly, indexes_in
-from onnx_plaidml.tile.sizes import estimate, present, same
+from onnx_plaidml.tile.sizes import agree, estimate
 
 
 class Dataflow:
@@ -71,11 +71,6 @@ def as_stored(value: Value, buffer: Buffer) -> Value:
 
 def is_call(value: Value, *functions: Function) -> bool:
     return isinstance(value, v.Call) and value.function in functions
-
-
-def agree(left: Size, right: Size) -> bool:
-    """A mask and a cache may state one length by two formulas. Only a yes becomes a guard."""
-    return left == right or (present(left) == present(right) and same(left, right))
 
 
 def cell_at(

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from onnx_plaidml import background
 from onnx_plaidml.compiler.choices import Chooser
 from onnx_plaidml.compiler.ir.kernel import Kernel
 from onnx_plaidml.compiler.ir.stages import (
@@ -93,6 +94,7 @@ class _Scheduler:
         )
 
     def _kernels(self, step: Step | RowGroup | Kernel) -> Sequence[Kernel | Repeat]:
+        background.checkpoint()
         target = self._target
         match step:
             case Kernel():

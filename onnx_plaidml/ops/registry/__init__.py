@@ -95,6 +95,10 @@ class Implementation:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @property
+    def is_built_in(self) -> bool:
+        return domains.is_built_in(_full_name(self.function))
+
     def input_parameter(self, position: int) -> str:
         """The name of the parameter that receives the node's input at `position`."""
         names = [p.name for p in self.signature.parameters.values() if p.kind != p.KEYWORD_ONLY]

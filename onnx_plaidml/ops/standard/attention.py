@@ -100,7 +100,7 @@ def attention_with_broadcast_mask(
     softmax_precision: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Here a mask with one column holds for all keys. Later versions pad it."""
-    if mask is not None and mask.shape[-1:] == (1,):
+    if mask is not None and tile.same_shape(mask.shape[-1:], (1,)):
         keys = tile.total(x.shape[-2] for x in (k, past_key) if x is not None and x.rank > 1)
         mask = tile.broadcast_to(mask, (*mask.shape[:-1], keys))
     return attention(

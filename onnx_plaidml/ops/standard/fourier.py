@@ -167,4 +167,4 @@ def _product(x: Tensor, table: Tensor) -> Tensor:
     """Real or complex `x` times a complex table."""
     last = x.rank - 1
     y = tile.narrow(x, last, 0, 1) * table
-    return y if x.shape[last] == 1 else y + tile.narrow(x, last, 1, 1) * _times_i(table)
+    return y if tile.same(x.shape[last], 1) else y + tile.narrow(x, last, 1, 1) * _times_i(table)

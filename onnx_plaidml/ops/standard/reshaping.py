@@ -7,7 +7,7 @@ from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.common.checks import axes_of, require, require_one_of, require_rank
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Shape, Size, Tensor
-from onnx_plaidml.tile.sizes import present
+from onnx_plaidml.tile.sizes import agree
 
 
 @operator("Identity", since=1, any_size=True)
@@ -49,9 +49,9 @@ def _remaining(source: Shape, given: Sequence[Size]) -> Size:
     # Two formulas may be one size. Cancelling them keeps a quotient out of every later shape.
     factors, divisor = list(source), tile.product([])
     for size in given:
-        twins = [f for f in factors if isinstance(f, type(size)) and present(f) == present(size)]
-        if twins and tile.same(twins[0], size):
-            factors.remove(twins[0])
+        twins = (f for f in factors if isinstance(f, type(size)) and agree(f, size))
+        if (twin := size if size in factors else next(twins, None)) is not None:
+            factors.remove(twin)
         else:
             divisor *= size
     return tile.product(factors) // divisor
@@ -70,8 +70,9 @@ def _names_its_axes(node: Node) -> bool:
 
 @operator("Squeeze", since=13, sizes=["axes"], any_size=_names_its_axes)
 def squeeze(x: Tensor, axes: Shape | None = None) -> Tensor:
-    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-    dropped = ones if axes is None else set(axes_of(axes, x.rank))
+    named = range(x.rank) if axes is None else axes_of(axes, x.rank)
+    ones = {axis for axis in named if tile.same(x.shape[axis], 1)}
+    dropped = ones if axes is None else set(named)
     complaint = f"axes {sorted(dropped - ones)} of {tile.describe(x.shape)} do not have size 1"
     require(dropped <= ones, complaint)
     return tile.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])

@@ -3,17 +3,15 @@
 Lengths and nearest cells depend on rounding. They follow float32 arithmetic, as in onnxruntime.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-
-import numpy as np
 
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT64, DType
 from onnx_plaidml.ops.common.checks import require
 from onnx_plaidml.tile import Size, Tensor
+from onnx_plaidml.tile.conditions import Scaled
 from onnx_plaidml.tile.sizes import confirmed, may_be_small
 
 TRANSFORMS = (
@@ -78,12 +76,9 @@ def by_scale(size: Size, scale: float) -> Stretch:
     """As in ONNX's shape inference, and unlike its text, a crop does not shorten the result."""
     require(0 < scale < 2**31, f"a scale is {scale}; expected a positive number below 2**31")
     simple = Fraction(scale).limit_denominator(1000)
-    length = confirmed(
-        size * simple.numerator // simple.denominator,
-        lambda size: size if scale == 1 else int(np.float32(size) * np.float32(scale)),
-        size,
-    )
-    return Stretch(size, length, *scale.as_integer_ratio())
+    ratio = scale.as_integer_ratio()
+    formula = size * simple.numerator // simple.denominator
+    return Stretch(size, size if scale == 1 else confirmed(formula, Scaled(size, *ratio)), *ratio)
 
 
 def by_lengths(sizes: Sequence[Size], lengths: Sequence[Size], policy: str) -> list[Stretch]:
@@ -104,9 +99,5 @@ def by_lengths(sizes: Sequence[Size], lengths: Sequence[Size], policy: str) -> l
 
 
 def _rounded_length(size: Size, numerator: Size, denominator: Size) -> Size:
-    def exact(size: int, numerator: int, denominator: int) -> int:
-        scale = np.float32(numerator) / np.float32(denominator)
-        return math.floor(float(scale * np.float32(size)) + 0.5)
-
     formula = (2 * size * numerator + denominator) // (2 * denominator)
-    return confirmed(formula, exact, size, numerator, denominator)
+    return confirmed(formula, Scaled(size, numerator, denominator, 0.5))

@@ -14,6 +14,7 @@ from onnx_plaidml.compiler.choices import Chooser
 from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.opencl.printer import printer_for
+from onnx_plaidml.plan.runtime import specialising_now
 from tests.engines.gpu.problems import random_target
 from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case
 from tests.support import assert_close
@@ -43,6 +44,7 @@ def scheduled_for(target, engine="opencl"):
 
 @contextlib.contextmanager
 def running_on(engine):
+    """A model's first shapes are specialised, and later ones get the open kernels."""
     modules, original = [], compiler.generate
 
     def generate(*arguments):
@@ -52,6 +54,7 @@ def running_on(engine):
     with (
         mock.patch.object(choice, "open_engine", return_value=engine),
         mock.patch.object(compiler, "generate", generate),
+        specialising_now(),
     ):
         yield modules
 

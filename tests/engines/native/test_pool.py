@@ -30,7 +30,7 @@ X = random(3000, 64)
 
 def test_kernels_and_results_do_not_depend_on_the_thread_count():
     def run(threads):
-        rep = backend.prepare(MODEL, engine="native", threads=threads)
+        rep = backend.prepare(MODEL, engine="native", threads=threads, specialise=False)
         results = {rep.run(X)[0].tobytes() for _ in range(20)}
         (executable,) = rep._runtime.executables
         return executable.module.source, *results
@@ -120,7 +120,7 @@ def test_idle_helpers_sleep_and_work_again():
 def test_more_callers_than_teams():
     reps = [backend.prepare(MODEL, engine="native", threads=1 + n % 4) for n in range(4)]
     for rep in reps:
-        rep.run(X)
+        rep.specialise(X)
     (executable,) = reps[0]._runtime.executables
     engines = [rep._runtime.engine for rep in reps]
     callers = [engines[n % 4].load(executable.module) for n in range(100)]

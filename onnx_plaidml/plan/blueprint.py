@@ -1,0 +1,71 @@
+"""All that a compilation of a segment is, apart from its kernels. It is plain data."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onnx_plaidml import limits
+from onnx_plaidml.dtypes import DType
+from onnx_plaidml.graph import Node
+from onnx_plaidml.plan.blame import blaming
+from onnx_plaidml.plan.open_sizes import Openness, Place
+from onnx_plaidml.plan.runtime import Runtime
+from onnx_plaidml.tile import Program, Shape
+from onnx_plaidml.tile.integers import evaluate
+from onnx_plaidml.tile.sizes import Dimensions
+
+
+class Wiring(NamedTuple):
+    """Values are numbered: the inputs, the prelude's outputs, then the device's outputs."""
+
+    prelude: Program
+    fed: Sequence[int]
+    """The values that the device takes."""
+    results: Sequence[int]
+    """The values that the segment gives. With complaints, the last one selects among them."""
+    shared: Sequence[int]
+    """The positions of the results that something else may refer to."""
+    computed: Sequence[int]
+    """For each of the device's outputs, its position among the results."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    pattern: Shape
+    """For each number of a signature, its value or its formula."""
+    sources: Mapping[str, int]
+    """For each dimension that is not derived, the position of its number."""
+    dimensions: Dimensions
+    fixable: Sequence[int]
+    """The positions of the numbers that are open, and that data does not decide."""
+    is_specialised: bool
+    """Whether it is for one value of a size that might have been open."""
+    wiring: Wiring
+    complaints: Sequence[str]
+    varying: Mapping[tuple[Shape, DType], Node]
+    placement: Mapping[Node, str]
+    open_results: Mapping[str, Mapping[Place, Openness]]
+
+    def match(self, numbers: Sequence[int]) -> dict[str, int] | None:
+        """The named dimensions for a signature's numbers, or None if this is not for them."""
+        sizes = {name: numbers[position] for name, position in self.sources.items()}
+        for expected, number in zip(self.pattern, numbers, strict=True):
+            if number != (expected if isinstance(expected, int) else evaluate(expected, sizes)):
+                return None
+        return self.dimensions.completed(sizes)
+
+    def require_room(self, sizes: Mapping[str, int]) -> None:
+        """Refuse sizes at which a node's result is too large."""
+        value_of = functools.cache(lambda size: evaluate(size, sizes))
+        for (shape, dtype), node in self.varying.items():
+            with blaming(node):
+                limits.require_room(list(map(value_of, shape)), dtype)
+
+    def announce(self, runtime: Runtime) -> None:
+        """Tell the rest of the model what lowering found."""
+        for node, where in self.placement.items():
+            if where != "folded" or node not in runtime.placement:
+                runtime.placement[node] = where
+        for name, places in self.open_results.items():
+            runtime.open_sizes.add(name, places)

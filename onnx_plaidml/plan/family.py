@@ -1,0 +1,164 @@
+"""The compilations of a segment for inputs that differ only in their numbers."""
+
+import functools
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from onnx_plaidml import background
+from onnx_plaidml.engines.protocol import Configurable
+from onnx_plaidml.plan.blueprint import Blueprint
+from onnx_plaidml.plan.generalising import VariantMaker
+from onnx_plaidml.plan.heat import Heat, Numbers
+from onnx_plaidml.plan.signature import Template
+from onnx_plaidml.plan.variant import Variant
+
+_log = logging.getLogger(__name__)
+
+MAX_VARIANTS = 16
+MAX_SPECIALISED = 8
+_ATTEMPTS_FOR_A_FAILURE = 8
+
+
+class Choice(NamedTuple):
+    """What serves one shape."""
+
+    variant: Variant
+    sizes: dict[str, int]
+    structure: Hashable
+    numbers: Numbers
+    heat: Heat | None
+    """None if the shape will never be specialised."""
+
+
+class _Member(NamedTuple):
+    variant: Variant
+    heat: Heat | None
+
+
+class Family:
+    def __init__(
+        self,
+        maker: VariantMaker,
+        structure: Hashable,
+        template: Template,
+        on_change: Callable[[], object],
+    ) -> None:
+        """`on_change` is called when earlier choices may no longer be the best."""
+        self._maker, self._structure, self._template = maker, structure, template
+        self._runtime, self._on_change = maker.runtime, on_change
+        self._open: tuple[_Member, ...] = ()
+        """The oldest first, so that a shape stays with the variant that first served it."""
+        self._specialised: tuple[_Member, ...] = ()
+        self._history: list[Numbers] = []
+        """The numbers that variants were made for."""
+        self._locks: dict[tuple[int, str], threading.Lock] = {}
+        """By process: a forked child lacks the thread that held its parent's."""
+        self._awaited_by: int | None = None
+        """The process whose background is specialising this."""
+        self._attempts = 0
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [member.variant for member in (*self._specialised, *self._open)]
+
+    def choose(self, numbers: Numbers, is_hot: bool) -> Choice:
+        """The best variant for the numbers, compiled now if need be."""
+        choice = self._best(numbers)
+        if choice is None or (is_hot and choice.variant.blueprint.fixable):
+            with self._lock("compiling"):
+                choice = self._best(numbers)
+                if choice is None or (is_hot and choice.variant.blueprint.fixable):
+                    start = time.perf_counter()
+                    choice = self._obtain_now(numbers, is_hot)
+                    self._runtime.compiling_seconds += time.perf_counter() - start
+        choice.variant.blueprint.require_room(choice.sizes)
+        return choice
+
+    def consider(self, heat: Heat) -> None:
+        """Specialise in the background, if the runs so far have sizes in common."""
+        # It grows, so that sizes that are hot by turns do not compile for ever.
+        patience = max(1 + self._attempts, 2 ** (self._attempts - 4))
+        if self._awaited_by == os.getpid():
+            heat.cool()
+        elif verdict := heat.verdict(patience):
+            background.submit(functools.partial(_specialise, weakref.ref(self), *verdict))
+            self._attempts += 1
+
+    def specialise(self, numbers: Numbers, fixed: Collection[int]) -> None:
+        """A failure leaves the numbers with the variant that serves them."""
+        self._awaited_by = os.getpid()
+        try:
+            served = self._best(numbers)
+            if served and _leaves_open(served.variant.blueprint, fixed):
+                self._obtain(numbers, fixed)
+        except Exception as error:
+            _log.info("The open kernels stay, since specialising failed: %s", error, exc_info=True)
+            self._attempts += _ATTEMPTS_FOR_A_FAILURE
+        finally:
+            self._awaited_by = None
+
+    def _obtain_now(self, numbers: Numbers, is_hot: bool) -> Choice:
+        # Tuning is for the sizes that it is run at.
+        is_tuned = self._runtime.specialises and self._runtime.is_tuning and not self._history
+        choice = self._obtain(numbers, range(len(numbers)) if is_hot or is_tuned else ())
+        # The first stay, since they tell which numbers change.
+        self._history = [*self._history[: MAX_VARIANTS // 2], *self._later_history(), numbers]
+        return choice
+
+    def _later_history(self) -> list[Numbers]:
+        return self._history[MAX_VARIANTS // 2 :][-MAX_VARIANTS:]
+
+    def _obtain(self, numbers: Numbers, fixed: Collection[int]) -> Choice:
+        """Take a variant from the shelf, or compile it, and add it."""
+
+        def accepts(blueprint: Blueprint) -> bool:
+            is_wanted = bool(fixed) or self._runtime.specialises or not blueprint.is_specialised
+            is_wanted &= not _leaves_open(blueprint, fixed)
+            return is_wanted and blueprint.match(numbers) is not None
+
+        shelf = self._maker.shelf
+        variant = None if self._runtime.is_tuning else shelf.find(self._structure, accepts)
+        if variant is None:
+            variant = self._maker.make(self._template, [*self._history, numbers], fixed)
+            shelf.offer(self._structure, variant)
+        blueprint = variant.blueprint
+        blueprint.announce(self._runtime)
+        warms = self._runtime.specialises and isinstance(self._runtime.engine, Configurable)
+        member = _Member(variant, Heat(blueprint.fixable) if warms and blueprint.fixable else None)
+        self._add(member)
+        sizes = blueprint.match(numbers)
+        assert sizes is not None
+        return Choice(variant, sizes, self._structure, numbers, member.heat)
+
+    def _add(self, member: _Member) -> None:
+        with self._lock("adding"):
+            if member.variant.blueprint.is_specialised:
+                self._specialised = (*self._specialised[1 - MAX_SPECIALISED :], member)
+            else:
+                self._open = (*self._open[1 - MAX_VARIANTS :], member)
+        self._on_change()
+
+    def _best(self, numbers: Numbers) -> Choice | None:
+        closest = sorted(self._specialised, key=lambda m: len(m.variant.blueprint.fixable))
+        for variant, heat in (*closest, *self._open):
+            if (sizes := variant.blueprint.match(numbers)) is not None:
+                return Choice(variant, sizes, self._structure, numbers, heat)
+        return None
+
+    def _lock(self, purpose: str) -> threading.Lock:
+        return self._locks.setdefault((os.getpid(), purpose), threading.Lock())
+
+
+def _specialise(family: weakref.ref[Family], numbers: Numbers, fixed: Sequence[int]) -> None:
+    """A model that is dropped while this waits for its turn costs nothing more."""
+    if (alive := family()) is not None:
+        alive.specialise(numbers, fixed)
+
+
+def _leaves_open(blueprint: Blueprint, positions: Collection[int]) -> bool:
+    return any(position in positions for position in blueprint.fixable)
