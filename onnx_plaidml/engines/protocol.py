@@ -67,7 +67,8 @@ class Engine(Protocol):
         """Whether a size that is an expression may be 0 or 1 in a run.
 
         If so, a statement with cells to compute reads an empty tensor only as a piece of a Concat,
-        as the updates of a Scatter, or to reduce it along whole axes.
+        as the updates of a Scatter, to reduce it along whole axes, or, if it is an input, through a
+        View with a fill.
         """
 
     @property

@@ -20,7 +20,7 @@ from onnx_plaidml.plan.open_sizes import Openness, open_places
 from onnx_plaidml.plan.prelude import wired
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.signature import Number, Template
-from onnx_plaidml.plan.small_sizes import require_cells_to_read
+from onnx_plaidml.plan.small_sizes import may_be_empty, require_cells_to_read
 from onnx_plaidml.plan.variant import NoShelf, Shelf, Variant
 from onnx_plaidml.tile import Program, Size
 from onnx_plaidml.tile import tensors as t
@@ -145,7 +145,7 @@ class VariantMaker:
         if number.place.is_cell or not 0 < number.place.number < number.rank - 1:
             return False
         readers = (node for node in self.nodes if number.input in node.needs)
-        return all(ops.for_node(ops.resolve(node).any_size, node) for node in readers)
+        return all(may_be_empty(node, number.input) for node in readers)
 
     def _most_general(
         self, template: Template, present: Sequence[int], unknowns: Sequence[_Unknown | None]

@@ -62,13 +62,19 @@ def _attempt(
     implementation = ops.resolve(node)
     if ops.for_node(implementation.any_size, node):
         return lower(arguments)
+    caches = implementation.caches
     floor = 1 if implementation.is_built_in else SMALLEST_SYMBOLIC
-    shapes = [argument.shape for argument in arguments if isinstance(argument, t.Tensor)]
+    shapes = [
+        argument.shape
+        for position, argument in enumerate(arguments)
+        if isinstance(argument, t.Tensor)
+        and not (caches and implementation.input_parameter(position) in caches)
+    ]
     if implementation.any_batch:
         shapes[0] = shapes[0][1:]
     if any(isinstance(size, Poly) and size < floor for shape in shapes for size in shape):
         raise UnsupportedError("it must know which of its sizes are 0 or 1")
-    with _at_least(0 if implementation.any_batch else floor, dimensions):
+    with _at_least(0 if implementation.any_batch or caches else floor, dimensions):
         return lower(arguments)
 
 
@@ -101,6 +107,13 @@ def _fixed(arguments: Sequence[Any], sizes: Sequence[Size]) -> list[Any]:
     return list(map(fixed, arguments))
 
 
+def may_be_empty(node: Node, name: str) -> bool:
+    """Whether a node takes this input with a size that is an expression and 0."""
+    implementation = ops.resolve(node)
+    is_cache = name in implementation.inputs_among(node, implementation.caches)
+    return is_cache or ops.for_node(implementation.any_size, node)
+
+
 def require_cells_to_read(program: Program, dimensions: Dimensions) -> None:
     """Hold the program to the sizes at which no statement has work to do on an empty operand."""
     pairs = dict.fromkeys(pair for x in program.all_tensors for pair in _work_and_needs(x))
@@ -118,6 +131,8 @@ def _work_and_needs(tensor: t.Tensor) -> list[tuple[Shape, Shape]]:
     match tensor:
         case t.Concat() | t.Elementwise() | t.Reshape() | t.Scan() | t.Outcome():
             return []
+        case t.View(read=t.Read(tensor=t.Input()), fill=t.Tensor()):
+            return []  # every read is out of range
         case t.Scatter():
             return [(tensor.updates.shape, operand.shape) for operand in tensor.operands]
         case t.Contraction(reads=[read]) if _reads_whole_axes(read):

@@ -85,6 +85,10 @@ class Dimensions:
     def symbol(self, name: str) -> Poly:
         return as_poly(Symbol(name, self, self._lowest[name]))
 
+    @property
+    def has_cache(self) -> bool:
+        return any(not low and name not in self.from_data for name, low in self._lowest.items())
+
     def example(self, size: Size) -> int:
         return evaluate(size, self.examples)
 
@@ -267,6 +271,12 @@ def may_be_small(size: Size) -> bool:
     """Whether data decides this size, so that a condition on it would soon fail."""
     judge = judge_of(size)
     return judge is not None and not judge.from_data.isdisjoint(names_in(size))
+
+
+def has_cache(size: Size) -> bool:
+    """Whether this size is open, in a program with an input that may start empty and grow."""
+    judge = judge_of(size)
+    return judge is not None and judge.has_cache
 
 
 def is_static(sizes: Iterable[Size]) -> bool:

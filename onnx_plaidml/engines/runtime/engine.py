@@ -17,6 +17,7 @@ from onnx_plaidml.engines.runtime.executable import ModuleExecutable
 from onnx_plaidml.engines.runtime.storage import Storage
 from onnx_plaidml.engines.runtime.tuning import search
 from onnx_plaidml.engines.runtime.tuning.store import Store
+from onnx_plaidml.engines.runtime.workspace import Workspace
 from onnx_plaidml.tile import Program
 
 _MAX_PROGRAMS = 64
@@ -32,6 +33,7 @@ class GeneratingEngine(abc.ABC):
     def __init__(self, device: Device, driver: Driver, target: Target) -> None:
         self.device, self.driver, self.target = device, driver, target
         self._storage = Storage(driver)
+        self._workspace = Workspace(self._storage)
         self._build = functools.lru_cache(_MAX_PROGRAMS)(driver.build)
 
     @abc.abstractmethod
@@ -42,7 +44,7 @@ class GeneratingEngine(abc.ABC):
         return self.target
 
     def configured(self, settings: Settings) -> Self:
-        """An engine that shares this one's memory and programs."""
+        """An engine for one model, which shares this one's weights and programs."""
         options = Options(
             winograd=settings.winograd,
             stores_half=settings.precision == "float16" and not self.target.rewrites.wide_floats,
@@ -51,6 +53,7 @@ class GeneratingEngine(abc.ABC):
         )
         engine = copy.copy(self)
         engine.target = dataclasses.replace(self.target, options=options)
+        engine._workspace = Workspace(self._storage)
         return engine
 
     @property
@@ -87,4 +90,4 @@ class GeneratingEngine(abc.ABC):
 
     def load(self, module: Module, progress: Progress | None = None) -> ModuleExecutable:
         with self.driver.working("compile the model"):
-            return ModuleExecutable(module, self.driver, self._build, self._storage, progress)
+            return ModuleExecutable(module, self.driver, self._build, self._workspace, progress)

@@ -13,8 +13,8 @@ from onnx_plaidml.engines.runtime.building import programs_for
 from onnx_plaidml.engines.runtime.caches import CachePort
 from onnx_plaidml.engines.runtime.driver import Driver, Program, Timed
 from onnx_plaidml.engines.runtime.memory import Footprint
-from onnx_plaidml.engines.runtime.ports import Allocation, Inlet, Outlet
-from onnx_plaidml.engines.runtime.storage import Storage
+from onnx_plaidml.engines.runtime.ports import Inlet, Outlet
+from onnx_plaidml.engines.runtime.workspace import Scratch, Workspace
 from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.locks import new_lock
 
@@ -30,10 +30,11 @@ class ModuleExecutable:
         module: Module,
         driver: Driver,
         build: Callable[[str], Program],
-        storage: Storage,
+        workspace: Workspace,
         progress: Progress | None = None,
     ) -> None:
-        self.module, self._driver = module, driver
+        self.module, self._driver, storage = module, driver, workspace.storage
+        self.last_run = 0.0
         self.kernel_count = len(module.launches)
         self._footprint = Footprint(module, driver)
         self._footprint.sizes(evaluator(module.examples))  # refuses before the long build
@@ -58,12 +59,26 @@ class ModuleExecutable:
             self._caches.get(position) or Outlet(storage, queue, n, module.buffers[n].dtype)
             for position, (n, _) in enumerate(module.outputs)
         ]
-        self._scratch = [Allocation(storage, queue, group) for group in self._footprint.groups]
+        self._ports = (*self._inlets.values(), *self._outlets)
+        self._scratch = Scratch(workspace, queue, self._footprint.groups)
         try:
             self._prime(progress)
         except Exception as error:
             self._explain_shortage(error, module.examples)
             raise
+        workspace.admit(self)
+
+    @property
+    def port_bytes(self) -> int:
+        return sum(port.bytes for port in self._ports)
+
+    def release_ports(self) -> None:
+        if self._lock.acquire(blocking=False):
+            try:
+                for port in self._ports:
+                    port.release()
+            finally:
+                self._lock.release()
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Any]:
         return list(map(on_host, self.run_on_device(inputs, sizes, [False] * len(self._outlets))))
@@ -77,6 +92,7 @@ class ModuleExecutable:
             try:
                 if sizes != self._sizes:
                     self._resize(sizes)
+                arena: Any = self._scratch.borrow()
                 for number, inlet in self._inlets.items():
                     inlet.feed(inputs[number], loans)
                 results: list[Any] = []
@@ -89,8 +105,10 @@ class ModuleExecutable:
                 for outlet in self._outlets:
                     outlet.collect()
                 self._queue.finish()
+                self.last_run = self._scratch.give_back(arena)
             except BaseException as error:
                 self._release()
+                arena = None  # the error's traceback holds this frame
                 self._explain_shortage(error, sizes)
                 raise
             if self._times:
@@ -119,9 +137,11 @@ class ModuleExecutable:
             *(module.inputs[n] for n in self._inlets),
             *(number for number, _ in module.outputs),
         ]
-        for port, number in zip([*self._inlets.values(), *self._outlets], numbers, strict=True):
+        for port, number in zip(self._ports, numbers, strict=True):
             port.reserve(value_of(module.buffers[number].bytes))
+        arena = self._scratch.borrow()
         self._queue.prime(progress)
+        self.last_run = self._scratch.give_back(arena)
 
     def _release(self) -> None:
         """After a failure. Buffers too large for a GPU would fail the next, smaller run too."""
@@ -130,8 +150,8 @@ class ModuleExecutable:
         finally:
             self._sizes = None
             self._times.clear()
-            for allocation in (*self._scratch, *self._inlets.values(), *self._outlets):
-                allocation.release()
+            for port in self._ports:
+                port.release()
 
     def _explain_shortage(self, error: BaseException, sizes: Mapping[str, int]) -> None:
         if self._driver.is_shortage(error):
@@ -143,8 +163,7 @@ class ModuleExecutable:
         if not all(guard.holds(value_of) for guard in self.module.guards):
             raise DeviceError(f"the kernels were not generated for the sizes {dict(sizes)}")
         self._sizes = None
-        for allocation, size in zip(self._scratch, self._footprint.sizes(value_of), strict=True):
-            allocation.reserve(size)
+        self._scratch.resize(self._footprint.sizes(value_of))
         self._queue.resize(value_of)
         for outlet, (_, shape) in zip(self._outlets, self.module.outputs, strict=True):
             outlet.resize(tuple(map(value_of, shape)))

@@ -85,4 +85,5 @@ def _shared(module: Module) -> list[list[int]]:
                 capacity[group] = max(capacity[group], needed)
                 group_of[buffer] = group
         free += [group_of[buffer] for buffer in buffers if last_use[buffer] == time]
-    return groups
+    # Modules that share an arena then agree on which of its allocations are the large ones.
+    return [groups[n] for n in sorted(range(len(groups)), key=lambda n: -capacity[n])]

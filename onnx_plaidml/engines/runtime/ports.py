@@ -10,8 +10,7 @@ from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.runtime.driver import Memory, Queue
 from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes, as_bytes
 from onnx_plaidml.engines.runtime.storage import Storage, StoredTensor
-
-_MOST_HEADROOM = 64 * 1024 * 1024
+from onnx_plaidml.engines.runtime.workspace import headroom
 
 
 class Allocation:
@@ -26,15 +25,18 @@ class Allocation:
     def reserve(self, size: int) -> Memory:
         """Put the buffers in this allocation's own memory, with room for `size` bytes."""
         if size > self._capacity:
-            # A size that has grown once is likely to go on growing.
-            headroom = 0 if self._own is None else min(size // 2, _MOST_HEADROOM)
+            more = 0 if self._own is None else headroom(size)
             self.release()
-            self._own = memory = self._storage.allocate(size, headroom)
+            self._own = memory = self._storage.allocate(size, more)
             self._capacity = memory.size
         if not self._points_at_own:
             self._point_at(self._own)
             self._points_at_own = True
         return self._own
+
+    @property
+    def bytes(self) -> int:
+        return max(self._capacity, 0)
 
     def release(self) -> None:
         self._points_at_own, self._capacity, self._own = False, -1, None

@@ -37,7 +37,7 @@ def _left_out(node: Node) -> str | None:
     return next((f"{flag}=1" for flag in flags if node.attributes.get(flag)), None)
 
 
-@register("Attention", since=1, domain=DOMAIN, left_out=_left_out)
+@register("Attention", since=1, domain=DOMAIN, caches=["past"], left_out=_left_out)
 def attention(
     x: Tensor,
     weights: Tensor,
@@ -67,7 +67,7 @@ def attention(
     return [tile.demote(y, x.dtype), *present]
 
 
-@register("QAttention", since=1, domain=DOMAIN, left_out=_left_out)
+@register("QAttention", since=1, domain=DOMAIN, caches=["past"], left_out=_left_out)
 def quantized_attention(
     x: Tensor,
     weights: Tensor,
@@ -105,7 +105,13 @@ def _beam_search(node: Node) -> str | None:
     return "a cache shared by way of past_sequence_length" if has_input(node, 8) else None
 
 
-@register("MultiHeadAttention", since=1, domain=DOMAIN, left_out=_beam_search)
+@register(
+    "MultiHeadAttention",
+    since=1,
+    domain=DOMAIN,
+    caches=["past_key", "past_value"],
+    left_out=_beam_search,
+)
 def multi_head_attention(
     query: Tensor,
     key: Tensor | None = None,

@@ -39,7 +39,14 @@ def _left_out(node: Node) -> str | None:
     return "sliding_window_cache=1" if node.attributes.get("sliding_window_cache") else None
 
 
-@register("GroupQueryAttention", since=1, domain=DOMAIN, sizes=["longest"], left_out=_left_out)
+@register(
+    "GroupQueryAttention",
+    since=1,
+    domain=DOMAIN,
+    sizes=["longest"],
+    caches=["past_key", "past_value"],
+    left_out=_left_out,
+)
 def group_query_attention(
     query: Tensor,
     key: Tensor | None,

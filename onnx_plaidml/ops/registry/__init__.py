@@ -87,6 +87,8 @@ class Implementation:
     """Whether the lowering is right for a size that stays an expression while it is 0 or 1."""
     any_batch: bool = False
     """The same, for the first axis of its first input alone."""
+    caches: Collection[str] = ()
+    """The same, for all the axes of these inputs."""
     counted_axes: PerNode[Sequence[int | None]] = ()
     """For each output of a host step, the axis whose size data decides, or None."""
     steering: Steering = dataclasses.field(default_factory=Steering)

@@ -21,14 +21,14 @@ from onnx_plaidml.ops.common.checks import (
 )
 from onnx_plaidml.ops.common.precision import float_type, require_float, rounded_once, widen
 from onnx_plaidml.ops.common.subgraph import Subgraph
-from onnx_plaidml.ops.registry import operator
+from onnx_plaidml.ops.registry import operator, register
 from onnx_plaidml.ops.standard.gathering import positions_within
 from onnx_plaidml.ops.standard.reductions import max_along, sum_along
 from onnx_plaidml.ops.standard.softmax import softmax
 from onnx_plaidml.tile import Index, Operand, Size, Tensor
 
 
-@operator("Attention", since=24)
+@register("Attention", since=24, caches=["past_key", "past_value"])
 def attention(
     q: Tensor,
     k: Tensor,
@@ -82,7 +82,7 @@ def attention(
     return joined_heads(y) if is_packed else y, k, v, tile.demote(shown, q.dtype)
 
 
-@operator("Attention", since=23)
+@register("Attention", since=23, caches=["past_key", "past_value"])
 def attention_with_broadcast_mask(
     q: Tensor,
     k: Tensor,

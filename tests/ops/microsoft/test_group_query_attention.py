@@ -143,7 +143,7 @@ def test_tokens_are_decoded_by_one_compilation_of_one_segment(rows, engine):
         feeds["mask"] = np.ones((1, total), np.int64)
         _, k, v = results = rep.run(feeds)
         assert_close(results, oracle(model, feeds))
-    assert rep._runtime.compilations <= 1 + (not rows)
+    assert rep._runtime.compilations == 1
 
 
 @pytest.mark.parametrize(("rows", "ends", "total"), [(4, [6], 5), (4, [0], 5), (2, [5], 5)])

@@ -25,7 +25,8 @@ from onnx_plaidml.compiler.schedules.cpu.rounded_sums import RoundedSums, may_ro
 from onnx_plaidml.compiler.schedules.cpu.tiling import choose_tiling, lanes_for, tuned_tiling
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.tile import ceil_divide, product
-from onnx_plaidml.tile.sizes import estimate
+from onnx_plaidml.tile.algebra import numeric_bounds
+from onnx_plaidml.tile.sizes import estimate, has_cache
 
 
 def schedule(problem: Product, target: Target) -> list[Kernel | Stage]:
@@ -90,8 +91,23 @@ def emit(
         tile = k.let("tile", first_tile + at["tile"], tiles.extent)
         panel = k.let("panel", first_panel + at["panel"], all_panels.extent)
         batch |= at["batch"]
-        RegisterTile(k, problem, tiling, batch, tile * tiling.rows, panel, at["tile"]).emit(method)
+        whole = RegisterTile(k, problem, tiling, batch, tile * tiling.rows, panel, at["tile"])
+        if tiling.rows > 1 and _may_decode(problem):
+            with k.when((1 - problem.row_count,)):
+                one_row = dataclasses.replace(tiling, rows=1, prefetches=False)
+                dataclasses.replace(whole, tiling=one_row, first_row=0).emit(method)
+            with k.otherwise():
+                whole.emit(method)
+        else:
+            whole.emit(method)
     return packing
+
+
+def _may_decode(problem: Product) -> bool:
+    """Whether the kernel for a prompt is likely to get single tokens too."""
+    rows = problem.row_count
+    is_dense = len(problem.depth) == 1 and is_constant(problem.weights)
+    return is_dense and has_cache(rows) and numeric_bounds(rows)[0] <= 1
 
 
 def _method(problem: Product, lanes: int, target: Target) -> Method:
