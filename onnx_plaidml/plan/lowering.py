@@ -118,6 +118,8 @@ class Lowering:
             return ops.Numbers(
                 self._shape_values.numbers(self._folder.forced(tensor)), tensor.dtype
             )
+        if parameter in implementation.ratios:
+            return self._shape_values.ratios(self._folder.forced(tensor))
         if parameter in implementation.values:
             return self._shape_values.array(self._folder.forced(tensor))
         return tensor

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.dtypes import INT32, INT64, Array
+from onnx_plaidml.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.errors import LimitError, ModelError
+from onnx_plaidml.ops.registry import Ratio
 from onnx_plaidml.plan.computed_sizes import AreWhole, Integers, StayTheSame, result_of
 from onnx_plaidml.tile import Function, Size
 from onnx_plaidml.tile import tensors as t
@@ -19,6 +20,8 @@ from onnx_plaidml.tile.program import walk
 from onnx_plaidml.tile.sizes import Dimensions
 
 _MOST_NUMBERS = 2**20  # each becomes a Python object
+_DENOMINATOR = 2**36  # makes a whole number of any float32 from 2**-12 on
+_LARGEST_RATIO = 2**20
 
 
 def _divide(a: Size, b: Size) -> Size:
@@ -96,6 +99,18 @@ class ShapeValues:
         present = result_of(program, self._dimensions.examples)
         self._dimensions.passes(StayTheSame(program, present))
         return present
+
+    def ratios(self, tensor: t.Tensor) -> Array:
+        """Like `array`, but positive floats that vary are Ratios, and may go on varying."""
+        is_few = tensor.dtype == FLOAT32 and tile.is_static(tensor.shape) and 0 < tensor.size <= 64
+        if is_few and self._contents(tensor) is None:
+            is_usual = (tensor > 0) & (tensor < _LARGEST_RATIO)
+            scaled = tile.where(is_usual, tile.cast(tensor, FLOAT64) * _DENOMINATOR, 0.5)
+            if self._dimensions.passes(AreWhole(tile.Program((), (scaled,)))):
+                numerators = self._derived(scaled)
+                ratios = _objects(Ratio(number, _DENOMINATOR) for number in numerators.flat)
+                return ratios.reshape(numerators.shape)
+        return self.array(tensor)
 
     def _contents(self, tensor: t.Tensor) -> Array | None:
         for needed in walk([tensor], skip=self._known.__contains__):

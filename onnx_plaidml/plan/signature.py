@@ -1,6 +1,5 @@
 """What a compilation always depends on in a segment's inputs, and the numbers that may be open."""
 
-import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import STRING, Array
+from onnx_plaidml.dtypes import FLOAT32, INT32, STRING, Array
 from onnx_plaidml.plan.open_sizes import Place, holds_sizes
 from onnx_plaidml.tile import Size
+
+_MOST_SCALES = 8
 
 
 class Number(NamedTuple):
@@ -31,12 +32,17 @@ def signature(
         if name not in by_value:
             structure.append((value.dtype, len(value.shape)))
             numbers += value.shape
-        elif holds_sizes(value):
+        elif holds_sizes(value) or _holds_scales(value):
             structure.append((value.dtype, value.shape))
-            numbers += value.ravel().tolist()
+            numbers += (value.view(INT32) if value.dtype == FLOAT32 else value).ravel().tolist()
         else:
             structure.append((value.dtype, value.shape, contents_of(value)))
     return tuple(structure), tuple(numbers)
+
+
+def _holds_scales(value: Array) -> bool:
+    """Their bits count as numbers."""
+    return value.dtype == FLOAT32 and value.size <= _MOST_SCALES
 
 
 def contents_of(value: Array) -> Hashable:
@@ -77,14 +83,19 @@ class Template:
                 tensors[name] = tile.placeholder(name, sizes, sample.dtype, name in given_up)
             elif not sizes:
                 tensors[name] = tile.constant(sample)
-            elif tile.is_static(sizes):
-                tensors[name] = tile.constant(np.array(sizes, sample.dtype).reshape(sample.shape))
             else:
-                tensors[name] = tile.cast(tile.size_tensor(sizes, sample.shape), sample.dtype)
+                tensors[name] = _with_cells(sample, sizes)
         return tensors
 
     def _count(self, name: str) -> int:
         sample = self.samples[name]
         if name not in self.by_value:
             return sample.ndim
-        return math.prod(sample.shape) if holds_sizes(sample) else 0
+        return sample.size if holds_sizes(sample) or _holds_scales(sample) else 0
+
+
+def _with_cells(sample: Array, cells: Sequence[Size]) -> tile.Tensor:
+    stored = INT32 if sample.dtype == FLOAT32 else sample.dtype
+    if tile.is_static(cells):
+        return tile.constant(np.array(cells, stored).reshape(sample.shape).view(sample.dtype))
+    return tile.bitcast(tile.cast(tile.size_tensor(cells, sample.shape), stored), sample.dtype)

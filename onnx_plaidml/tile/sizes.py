@@ -244,15 +244,16 @@ def agree(left: Size, right: Size) -> bool:
     return is_rule and same(left, right)
 
 
-def confirmed(formula: Size, exact: Scaled) -> Size:
-    """A length that has no formula, but usually equals `formula`.
-
-    The program relies on the two being equal. Where they are not, this is a derived dimension.
-    """
+def derived(exact: Scaled) -> Size:
+    """A length that has no formula."""
     judge = next(filter(None, map(judge_of, exact.operands)), None)
-    if judge is None:
-        return exact({})[0]
-    return formula if judge.passes(Derivation(exact, (formula,))) else judge.derive(exact)[0]
+    return (judge.derive(exact) if judge else exact({}))[0]
+
+
+def confirmed(formula: Size, exact: Scaled) -> Size:
+    """The same, for one that usually equals `formula`. If it does, the program relies on that."""
+    judge = next(filter(None, map(judge_of, exact.operands)), None)
+    return formula if judge and judge.passes(Derivation(exact, (formula,))) else derived(exact)
 
 
 def present(size: Size) -> int:

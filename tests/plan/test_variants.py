@@ -43,14 +43,14 @@ def variants_of(rep):
     return [variant for family in only._families.values() for variant in family.variants]
 
 
-def test_a_prompt_and_its_decoding_steps_compile_once_each(engine):
+def test_a_prompt_and_its_decoding_steps_compile_once(engine):
     feed_sets = [step(4, 0), *(step(1, past) for past in range(4, 40))]
-    assert_follows_sizes(attention(), feed_sets, engine=engine, compilations=2)
+    assert_follows_sizes(attention(), feed_sets, engine=engine, compilations=1)
 
 
 def test_sizes_that_were_equal_by_chance_come_apart():
     feed_sets = [step(n, n, n) for n in (2, 3, 4)] + [step(5, 3, 3), step(2, 6, 4), step(7, 2, 5)]
-    assert_follows_sizes(attention(), feed_sets, compilations=4)
+    assert_follows_sizes(attention(), feed_sets, compilations=1)
 
 
 def test_a_mask_is_built_on_the_device_from_vectors(monkeypatch):
@@ -90,15 +90,12 @@ def test_weights_that_differ_in_one_cell_are_not_shared(on_cpu):
         assert_close(rep.run(np.zeros(4099))[0], weights)
 
 
-def test_the_variants_of_a_segment_are_bounded():
-    text = "g (float[1,1,4] x, float[3] scales) => (y) { y = Resize(x, , scales) }"
-    feed_sets = [
-        {"x": random(1, 1, 4), "scales": np.array([1, 1, n], np.float32)}
-        for n in (*range(1, 2 * families.MAX_VARIANTS), 1, 2)
-    ]
-    rep = backend.prepare(parse(text), engine="numpy")
-    for feeds in feed_sets:
-        assert_close(rep.run(feeds)[0], feeds["x"].repeat(int(feeds["scales"][2]), 2))
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_the_variants_of_a_segment_are_bounded(kind, dtype):
+    text = f"g ({kind} start) => (y) {{ y = Range(start, end, one) }}"
+    rep = backend.prepare(parse(text, end=dtype(40), one=dtype(1)), engine="numpy")
+    for n in (*range(2 * families.MAX_VARIANTS), 0, 1):
+        assert_close(rep.run(np.array(n + 0.5, dtype))[0], np.arange(n + 0.5, 40, dtype=dtype))
     assert len(variants_of(rep)) == families.MAX_VARIANTS
 
 

@@ -37,6 +37,14 @@ class Numbers:
 
 
 @dataclass(frozen=True)
+class Ratio:
+    """A float that changes from run to run, exactly."""
+
+    numerator: Size
+    denominator: int
+
+
+@dataclass(frozen=True)
 class Measure:
     """For an operator whose work depends on its data: a lowering that says how much there is.
 
@@ -74,6 +82,8 @@ class Implementation:
     numbers: Collection[str] = ()
     """The inputs that arrive as Numbers, since they may hold floats or their type matters."""
     values: Collection[str] = ()
+    ratios: Collection[str] = ()
+    """Those of the `values` that may arrive as an array of Ratios, and so need not compile anew."""
     shapes: Collection[str] = ()
     measure: Measure | None = None
     random: bool = False

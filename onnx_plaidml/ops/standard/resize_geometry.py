@@ -10,9 +10,10 @@ from fractions import Fraction
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT64, DType
 from onnx_plaidml.ops.common.checks import require
+from onnx_plaidml.ops.registry import Ratio
 from onnx_plaidml.tile import Size, Tensor
 from onnx_plaidml.tile.conditions import Scaled
-from onnx_plaidml.tile.sizes import confirmed, may_be_small
+from onnx_plaidml.tile.sizes import confirmed, derived, may_be_small
 
 TRANSFORMS = (
     "half_pixel",
@@ -79,6 +80,13 @@ def by_scale(size: Size, scale: float) -> Stretch:
     ratio = scale.as_integer_ratio()
     formula = size * simple.numerator // simple.denominator
     return Stretch(size, size if scale == 1 else confirmed(formula, Scaled(size, *ratio)), *ratio)
+
+
+def by_ratio(size: Size, scale: Ratio) -> Stretch:
+    ratio = scale.numerator, scale.denominator
+    if tile.same(*ratio):
+        return Stretch(size, size, 1, 1)
+    return Stretch(size, derived(Scaled(size, *ratio)), *ratio)
 
 
 def by_lengths(sizes: Sequence[Size], lengths: Sequence[Size], policy: str) -> list[Stretch]:

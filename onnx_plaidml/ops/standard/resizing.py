@@ -16,8 +16,14 @@ from onnx_plaidml.ops.common.checks import (
     require_shape,
 )
 from onnx_plaidml.ops.common.host_values import require_floats
-from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.ops.standard.resize_geometry import TRANSFORMS, Stretch, by_lengths, by_scale
+from onnx_plaidml.ops.registry import Ratio, operator, register
+from onnx_plaidml.ops.standard.resize_geometry import (
+    TRANSFORMS,
+    Stretch,
+    by_lengths,
+    by_ratio,
+    by_scale,
+)
 from onnx_plaidml.tile import Shape, Tensor
 from onnx_plaidml.tile.sizes import estimate
 
@@ -39,7 +45,7 @@ _REPEATING = {("asymmetric", "floor"), ("tf_half_pixel_for_nn", "floor")} | {
 """The modes in which a whole scale repeats every cell equally."""
 
 
-@operator("Resize", since=11, values=["scales"], sizes=["sizes"], any_size=True)
+@register("Resize", since=11, values=["scales"], ratios=["scales"], sizes=["sizes"], any_size=True)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
@@ -81,8 +87,8 @@ def resize(
     return x
 
 
-@operator("Resize", since=10, values=["scales"], any_size=True)
-@operator("Upsample", since=9, values=["scales"], any_size=True)
+@register("Resize", since=10, values=["scales"], ratios=["scales"], any_size=True)
+@register("Upsample", since=9, values=["scales"], ratios=["scales"], any_size=True)
 def upsample(x: Tensor, scales: Array, *, mode: str = "nearest") -> Tensor:
     require_one_of("mode", mode, ("nearest", "linear", "bilinear"))
     if mode != "nearest":
@@ -119,6 +125,8 @@ def _stretches(
     require(count == len(chosen), f"{name} has {count} entries; expected {len(chosen)}")
     if lengths:
         return dict(zip(chosen, by_lengths(sizes, lengths, policy), strict=True))
+    if isinstance(scales.flat[0], Ratio):
+        return dict(zip(chosen, map(by_ratio, sizes, scales.flat), strict=True))
     require_floats("scales", scales)
     return dict(zip(chosen, map(by_scale, sizes, map(float, scales.flat)), strict=True))
 
