@@ -16,7 +16,7 @@ import psutil
 import subjects
 from speed import ROUNDS, SETTLING_SECONDS
 
-from onnx_plaidml import backend
+from onnx_plaidml import backend, background
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import models
@@ -45,6 +45,7 @@ class Contest:
 
 def timed(function, arguments):
     """The results of calls one after another, and the seconds that each took."""
+    background.wait()
     time.sleep(SETTLING_SECONDS)
     results, seconds = [], []
     for argument in arguments:

@@ -168,7 +168,7 @@ def main(models, processors, cores, float16, tf32, plain, clang, libclc, ptxas, 
     for argument in models or ("resnet50", "mobilenet_v2"):
         with tempfile.TemporaryDirectory() as folder:
             subject, recorder = subjects.subject(argument, folder), Recorder(targets)
-            PlaidMLBackendRep(graph.load(subject.path), Runtime(recorder)).run(subject.feeds)
+            PlaidMLBackendRep(graph.load(subject.path), Runtime(recorder)).specialise(subject.feeds)
         for processor, sources in recorder.sources.items():
             kernels = [u for source in sources for u in compilers.usage(source, processor)]
             show(f"{subject.name} on {processor}, at most", kernels)

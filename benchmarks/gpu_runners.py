@@ -45,6 +45,7 @@ class Ours:
         self.device, self._is_operator, self._feeds = self._rep.device, case.is_operator, case.feeds
         if case.is_operator:
             self._feeds = {name: self._held(array) for name, array in case.feeds.items()}
+        self._rep.specialise(self._feeds, on_device=self._is_operator)
 
     def run(self):
         return self._rep.run(self._feeds, on_device=self._is_operator)

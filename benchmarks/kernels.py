@@ -44,7 +44,7 @@ def main(model, device):
     with tempfile.TemporaryDirectory() as folder:
         subject = subjects.subject(model, folder)
         rep = backend.prepare(subject.path, device, progress=True)
-    rep.run(subject.feeds)
+    rep.specialise(subject.feeds)
     runs = [profile(rep._runtime.executables, lambda: rep.run(subject.feeds)) for _ in range(RUNS)]
     seconds = [statistics.median(k.seconds for k in same) for same in zip(*runs, strict=True)]
     peak = peak_rate(rep._runtime.engine)

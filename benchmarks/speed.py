@@ -30,7 +30,9 @@ def median_seconds(runtimes, feeds, seconds):
 def measure(argument, names, device, seconds):
     with tempfile.TemporaryDirectory() as folder:
         subject = subjects.subject(argument, folder)
-        runtimes = {name: subjects.open_runtime(name, subject.path, device) for name in names}
+        runtimes = {
+            name: subjects.open_runtime(name, subject.path, device, subject.feeds) for name in names
+        }
         expected = runtimes["onnxruntime"](subject.feeds)
         errors = {
             name: subjects.error_of(run(subject.feeds), expected) for name, run in runtimes.items()
@@ -42,7 +44,12 @@ def measure(argument, names, device, seconds):
 @click.command(help=f"{__doc__}\n\n{subjects.HELP}")
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @click.option("--device", default="CPU", show_default=True, help="Our device.")
-@click.option("--also", multiple=True, type=click.Choice(["openvino", "plaidml"]))
+@click.option(
+    "--also",
+    multiple=True,
+    type=click.Choice(["openvino", "plaidml", "open"]),
+    help="'open' is ours before a shape is hot.",
+)
 @click.option("--seconds", default=3.0, show_default=True, help="For each model and runtime.")
 @click.option("--json", "report", type=click.Path(path_type=Path), help="Write the figures here.")
 def main(models, device, also, seconds, report):

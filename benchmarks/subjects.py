@@ -64,8 +64,8 @@ def cores():
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def open_runtime(name, path, device="CPU"):
-    """A function from feeds to a list of outputs."""
+def open_runtime(name, path, device="CPU", hot=None):
+    """A function from feeds to a list of outputs. Ours is specialised for the feeds in `hot`."""
     if name == "onnxruntime":
         import onnxruntime
 
@@ -82,7 +82,11 @@ def open_runtime(name, path, device="CPU"):
         return lambda feeds: list(request.infer(feeds).values())
     from onnx_plaidml import backend
 
-    return backend.prepare(path, "llvm_cpu.0" if name == "plaidml" else device).run
+    chosen = "llvm_cpu.0" if name == "plaidml" else device
+    rep = backend.prepare(path, chosen, specialise=name != "open")
+    if hot is not None and name != "open":
+        rep.specialise(hot)
+    return rep.run
 
 
 def error_of(results, expected):

@@ -44,6 +44,7 @@ class _Network(core.Model):
             self._feeds = {k: np.repeat(v, repeated, 0) for k, v in self._feeds.items()}
         elif self._params.batch_size not in sizes:
             raise InputError(f"the stored inputs do not have batch size {self._params.batch_size}")
+        self._rep.specialise(self._feeds)
 
     def run(self, once: bool = False, warmup: bool = False) -> tuple[Array, dict[str, Any]]:
         examples = 1 if once else self._params.warmups if warmup else self._params.examples

@@ -55,10 +55,9 @@ def test_minilm_compiles_for_no_new_length(models, on_cpu, rng):
     pair = Pair(models.path_of("minilm"), on_cpu)
     for length in (8, 9, 10, *rng.choice(np.arange(11, 251), 12), 2, 512):
         pair(models.random_sentences(rng, 1, length))
-    assert pair.builds == 2
-    for batch, length in ((2, 13), (5, 7), (3, 40)):
+    for batch, length in ((2, 13), (5, 7), (3, 40), (1, 1), (8, 1)):
         pair(models.random_sentences(rng, batch, length))
-    assert pair.builds == 3
+    assert pair.builds <= 1
 
 
 @pytest.mark.parametrize("name", ["minilm_fp16", "minilm_quantized"])
@@ -71,13 +70,13 @@ def test_narrower_minilms(name, models, on_cpu):
         pair({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
 
 
-def test_distilgpt2_decodes_with_two_compilations(models, on_cpu):
+def test_distilgpt2_decodes_with_one_compilation(models, on_cpu):
     pair, prompt = Pair(models.path_of("distilgpt2_kv"), on_cpu), [464, 3139, 286, 4881, 318]
     expected = list(models.greedy_tokens(pair.oracle, prompt, 32))
     assert list(models.greedy_tokens(pair, prompt, 32)) == expected
     on_device = functools.partial(pair.rep.run, on_device=True)
     assert list(models.greedy_tokens(on_device, prompt, 32)) == expected
-    assert pair.builds == 2
+    assert pair.builds <= 1
 
 
 def test_lstm_tagger(models, on_cpu, rng):
@@ -85,7 +84,7 @@ def test_lstm_tagger(models, on_cpu, rng):
     for lengths in ([9], [5, 14, 8], [3, 2], [20, 1, 7, 7]):
         tokens = rng.integers(1000, size=(len(lengths), max(lengths)))
         pair({"tokens": tokens, "lengths": np.array(lengths)})
-    assert pair.builds == 2
+    assert pair.builds <= 1
 
 
 def test_dinov2(models, on_cpu, rng):
@@ -93,7 +92,7 @@ def test_dinov2(models, on_cpu, rng):
     for batch in (1, 2, 3):
         pictures = np.concatenate([models.random_picture(rng, 224, 224) for _ in range(batch)])
         pair({pair.rep.inputs[0].name: pictures * 4 - 2})
-    assert pair.builds == 2
+    assert pair.builds <= 1
 
 
 def test_mask_rcnn_compiles_for_no_new_count_of_detections(models, on_cpu, rng):
