@@ -126,7 +126,7 @@ def _stretches(
     if lengths:
         return dict(zip(chosen, by_lengths(sizes, lengths, policy), strict=True))
     if isinstance(scales.flat[0], Ratio):
-        return dict(zip(chosen, map(by_ratio, sizes, scales.flat), strict=True))
+        return dict(zip(chosen, map(by_ratio, sizes, scales.ravel().tolist()), strict=True))
     require_floats("scales", scales)
     return dict(zip(chosen, map(by_scale, sizes, map(float, scales.flat)), strict=True))
 
