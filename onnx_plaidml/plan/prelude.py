@@ -15,6 +15,7 @@ from onnx_plaidml.tile import Function, Program, codes
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.functions import COMPARISONS
 from onnx_plaidml.tile.program import label, replace_operands
+from onnx_plaidml.tile.sizes import ravel
 
 _EXACT_ON_FLOATS = COMPARISONS | {Function.SELECT, Function.CAST, Function.MIN, Function.MAX}
 _SMALL_TABLE = 1024
@@ -51,18 +52,46 @@ def wired(program: Program, supports: Callable[[DType], bool]) -> tuple[Wiring, 
 
 
 def without_repeats(program: Program) -> Program:
-    """An equal program, in which the shape arithmetic that each layer repeats appears once."""
+    """An equal program, in which the bookkeeping that each layer repeats appears once.
+
+    That is shape arithmetic, positions, masks, and the rows of constant tables that they select.
+    """
     first: dict[object, t.Tensor] = {}
     from_sizes: set[t.Tensor] = set()
 
     def rule(tensor: t.Tensor) -> t.Tensor:
-        if isinstance(tensor, t.Input) or not from_sizes.issuperset(tensor.operands):
+        if isinstance(tensor, t.Input):
             return tensor
-        from_sizes.add(tensor)
+        if from_sizes.issuperset(tensor.operands):
+            tensor = _picked_sizes(tensor)
+            from_sizes.add(tensor)
+        elif not _is_bookkeeping(tensor):
+            return tensor
         key = type(tensor), tensor.shape, tensor.dtype, tensor.operands, _definition(tensor)
         return first.setdefault(key, tensor)
 
     return program.rewritten(rule)
+
+
+def _is_bookkeeping(tensor: t.Tensor) -> bool:
+    if isinstance(tensor, t.Gather) and isinstance(tensor.source, t.Constant):
+        return True
+    is_exact = not any(dtypes.is_float(operand.dtype) for operand in tensor.operands)
+    return is_exact and tensor.dtype in (dtypes.INT64, dtypes.BOOL)
+
+
+def _picked_sizes(tensor: t.Tensor) -> t.Tensor:
+    """One size of a shape, without the others. A prelude runs for each token of a decoder."""
+    source = tensor.operands[0] if tensor.operands else None
+    if not isinstance(source, t.Sizes):
+        return tensor
+    if isinstance(tensor, t.Reshape) and tile.is_static(tensor.shape):
+        return t.Sizes(tensor.shape, tensor.dtype, source.values)
+    if isinstance(tensor, t.View) and tensor.size == 1 and tensor.fill is None:
+        position = ravel(tensor.read.positions, source.shape)
+        if isinstance(position, int):
+            return t.Sizes(tensor.shape, tensor.dtype, (source.values[position],))
+    return tensor
 
 
 def _definition(tensor: t.Tensor) -> Hashable:
@@ -80,6 +109,11 @@ def _definition(tensor: t.Tensor) -> Hashable:
             return tensor.axis
         case t.View():
             return tensor.axes, tensor.read.positions
+        case t.Contraction(reads=[read]):
+            return tensor.axes, tensor.aggregate, read.positions
+        case t.Gather():
+            places = ((p.positions,) if isinstance(p, t.Read) else p for p in tensor.positions)
+            return tensor.axes, *places
     return tensor
 
 

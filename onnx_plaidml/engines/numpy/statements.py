@@ -32,14 +32,17 @@ class Interpreter:
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._sizes = sizes
 
+    @np.errstate(all="ignore")
     def run(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
         values: dict[t.Tensor, Array] = dict(zip(program.inputs, inputs, strict=True))
         waiting = {tensor: len(users) for tensor, users in program.users.items()}
         outputs = set(program.outputs)
         for tensor in program.tensors:
-            if tensor not in values:
+            if isinstance(tensor, t.Constant):
+                values[tensor] = tensor.array
+            elif tensor not in values:
                 try:
-                    values[tensor] = self.evaluate(tensor, [values[o] for o in tensor.operands])
+                    values[tensor] = self._evaluate(tensor, [values[o] for o in tensor.operands])
                 except (LimitError, MemoryError) as error:
                     raise LimitError(f"{tensor.origin or 'a statement'}: {error}") from error
             for operand in set(tensor.operands):
@@ -109,8 +112,8 @@ class Interpreter:
         extents = self._values([axis.extent for axis in axes])
         if 0 in extents:
             return np.empty(extents, array.dtype)
-        if extents == array.shape and tuple(positions) == tuple(axes):
-            return array
+        if _takes_all(array.shape, positions, axes, extents):
+            return array.reshape(extents)
         if array.size and array.ndim and is_static(positions) and fill is None:  # as in shapes
             cell: list[Any] = [*positions, ...]
             return np.broadcast_to(array[*cell], extents)
@@ -193,6 +196,15 @@ class Interpreter:
         else:
             UFUNCS[tensor.aggregate.function].at(result, targets, updates.ravel())
         return result.reshape(base.shape)
+
+
+def _takes_all(
+    shape: Sequence[int], positions: Sequence[Size], axes: Sequence[Index], extents: Sequence[int]
+) -> bool:
+    """Whether a read has all cells in their order, give or take axes of size 1."""
+    wanted = [(axis, n) for axis, n in zip(axes, extents, strict=True) if n != 1]
+    cells = zip(positions, shape, strict=True)
+    return wanted == [(p, n) for p, n in cells if n != 1 or not (p == 0 or isinstance(p, Index))]
 
 
 def _strided(first: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
