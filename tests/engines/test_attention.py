@@ -94,6 +94,18 @@ def test_one_token_against_a_growing_cache_is_shared_out(modules):
     assert checks.schedules_in(modules[-1:]) == ["attention", "attention_parts"]
 
 
+@pytest.mark.parametrize("seed", seeds(2, 40))
+def test_few_rows_of_whole_vectors_on_any_processor(native, seed):
+    rng = np.random.default_rng(seed)
+    members, rows = [(1, 1), (3, 1), (2, 4), (7, 1)][rng.integers(4)]
+    keys, channels, columns = map(int, map(rng.choice, ([5, 64, 333], [16, 80], [16, 64, 256])))
+    sizes = {"members": members, "rows": rows, "keys": keys, "channels": channels}
+    case = dataclasses.replace(random_case(rng), columns=columns, is_open=False, **sizes)
+    with checks.scheduled_for(cpu_target(int(rng.choice([4, 8, 16])), 2), native) as modules:
+        check(case)
+    assert checks.schedules_in(modules).count("attention") == 1
+
+
 def test_no_keys_give_zeros(modules):
     case = Case(is_open=True)
     rep = backend.prepare(case.model())

@@ -5,6 +5,7 @@ turns them into weights and adds the weighted values to its sums, all within the
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
@@ -23,8 +24,11 @@ from onnx_plaidml.compiler.schedules.cpu.attention_blocks import (
     FEW_ROWS,
     Blocks,
     choose_blocks,
+    keys_in_block,
     part_length,
+    reads_in_place,
 )
+from onnx_plaidml.compiler.schedules.cpu.attention_in_place import BlockInPlace
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import FLOAT32, INT32
 from onnx_plaidml.tile import Aggregate, Size, ceil_divide, least
@@ -42,8 +46,9 @@ def schedule(attention: Attention, target: Target) -> list[Kernel]:
     rows.begin(is_bounded=ceiling is not None)
     with k.loop("turn", *share.blocks(b.keys(lanes))) as turn:
         number = share.block(turn, b.keys(lanes), rows.first if ceiling else None)
-        block = _Block(k, attention, share, b, lanes, number)
-        largest = block.largest() if ceiling else None
+        kind = BlockInPlace if reads_in_place(attention, b, lanes) else _Block
+        block: _AnyBlock = kind(k, attention, share, b, lanes, number)
+        largest = block.largest() if ceiling and isinstance(block, _Block) else None
         with k.loop("tile", rows.tiles, b.tiles) as tile:
             is_seen = rows.sees(tile, block, ceiling, largest) if ceiling and largest else ()
             with k.when(is_seen):
@@ -67,12 +72,10 @@ class _Block:
         lanes: int,
         number: Size,
     ) -> None:
-        self._k, self._attention, self._lanes = k, attention, lanes
-        self.length, all_keys = b.keys(lanes), attention.key.extent
+        self._k, self._attention, self._b, self._lanes = k, attention, b, lanes
+        self.length = b.keys(lanes)
         self.first = number * self.length
-        self.count: Size = self.length
-        if all_keys % self.length != 0:
-            self.count = k.let("keys", least(all_keys - self.first, self.length), self.length + 1)
+        self.count = keys_in_block(k, attention, self.first, self.length)
         self._channels, self._columns = int(attention.channel.extent), b.columns(attention, lanes)
         self._key_width, self._column_width = b.key_vectors * lanes, b.column_vectors * lanes
         self.panels = ceil_divide(self.count, self._key_width)
@@ -80,6 +83,20 @@ class _Block:
         self.values = k.private(FLOAT32, self.length * self._columns)
         self._pack_keys(v.substitute(attention.keys, share.batch), b.key_vectors)
         self._pack_values(v.substitute(attention.values, share.batch))
+
+    def multiply(self, queries: Buffer, scores: Buffer) -> None:
+        """Store the products of one tile of rows with all the keys."""
+        k, width, channels = self._k, self._key_width, self._channels
+        with k.loop("panel", self.panels, self._b.panels) as panel:
+            keys = k.pointer(self.keys, panel * channels * width), self._b.key_vectors
+            for row, at, products in self._tile((queries, channels), keys, channels, channels):
+                k.store(scores, row * self.length + panel * width + at, products)
+
+    def mix(self, weights: Buffer, panel: Size) -> list[tuple[int, int, Value]]:
+        """One panel of the weighted values, by row and column."""
+        start = panel * self.length * self._column_width
+        values = self._k.pointer(self.values, start), self._b.column_vectors
+        return self._tile((weights, self.length), values, self.count, self.length)
 
     def largest(self) -> Value:
         """The `magnitude` of all its keys and values."""
@@ -98,6 +115,22 @@ class _Block:
             start = panel * self.length * self._column_width
             include(self.values, start, self.count, self._column_width, self.length)
         return k.variable("largest", across_lanes(Aggregate.MAX, most))
+
+    def _tile(
+        self, rows: tuple[Buffer, int], panel: tuple[Buffer, int], depth: Size, limit: int
+    ) -> list[tuple[int, int, Value]]:
+        """One register tile, by row and column. `rows` has a stride, and `panel` its vectors."""
+        k, lanes, (scalars, stride), (cells, vectors) = self._k, self._lanes, rows, panel
+        sums = [
+            (row, n * lanes, k.variable("sum", ZERO, lanes))
+            for row in range(self._b.rows)
+            for n in range(vectors)
+        ]
+        with k.loop("term", depth, limit) as term:
+            for row, at, total in sums:
+                vector = v.load(cells, term * vectors * lanes + at, lanes)
+                k.assign(total, v.MultiplyAdd(v.load(scalars, row * stride + term), vector, total))
+        return list(sums)
 
     def _pack_keys(self, keys: Value, vectors: int) -> None:
         k, attention, lanes, width = self._k, self._attention, self._lanes, self._key_width
@@ -151,6 +184,9 @@ class _Block:
                         k.store(self.values, place(at), vectorise(line, column, at, lanes), lanes)
             for at, count in vector_runs(k, whole, columns - whole, width, lanes):
                 k.store(self.values, place(at), vectorise(line, column, at, count), count)
+
+
+_AnyBlock: TypeAlias = _Block | BlockInPlace
 
 
 def _transposed(pieces: Sequence[Value]) -> list[Value]:
@@ -207,7 +243,7 @@ class _Rows:
             k.store(self._totals, n * lanes, ZERO, lanes)
             k.store(self._tops, n, HIDDEN)
 
-    def sees(self, tile: Size, block: _Block, ceiling: Value, largest: Value) -> Value:
+    def sees(self, tile: Size, block: _AnyBlock, ceiling: Value, largest: Value) -> Value:
         """Whether the block may matter to the tile. Its first cell usually settles that."""
         k, key = self._k, self._attention.key
 
@@ -230,23 +266,16 @@ class _Rows:
             k.assign(is_seen, is_seen | matters(most.result()))
         return is_seen
 
-    def attend(self, tile: Size, block: _Block) -> None:
+    def attend(self, tile: Size, block: _AnyBlock) -> None:
         k, b, lanes, first = self._k, self._b, self._lanes, tile * self._b.rows
-        width, channels = b.key_vectors * lanes, self._channels
-        with k.loop("panel", block.panels, b.panels) as panel:
-            rows = k.pointer(self._queries, first * channels), channels
-            keys = k.pointer(block.keys, panel * channels * width), b.key_vectors
-            for row, at, products in self._multiply(rows, keys, channels, channels):
-                k.store(self._scores, row * block.length + panel * width + at, products)
+        block.multiply(k.pointer(self._queries, first * self._channels), self._scores)
         # Two loops, so that no row waits for its own maximum.
         for step in self._score, self._weigh:
             with k.loop("row", b.rows) as n:
                 step(n, first + n, block)
         width = b.column_vectors * lanes
         with k.loop("panel", self._columns // width) as panel:
-            rows = self._scores, block.length
-            values = k.pointer(block.values, panel * block.length * width), b.column_vectors
-            for row, at, mixed in self._multiply(rows, values, block.count, block.length):
+            for row, at, mixed in block.mix(self._scores, panel):
                 place = (first + row) * self._columns + panel * width + at
                 earlier, shrink = v.load(self._sums, place, lanes), v.load(self._shrinks, row)
                 k.store(self._sums, place, v.MultiplyAdd(earlier, shrink, mixed))
@@ -260,23 +289,7 @@ class _Rows:
             for at, count in vector_runs(k, 0, columns, columns, lanes):
                 attending.store(k, ending, v.load(self._sums, n * self._columns + at, count), at)
 
-    def _multiply(
-        self, rows: tuple[Buffer, int], panel: tuple[Buffer, int], depth: Size, limit: int
-    ) -> list[tuple[int, int, Value]]:
-        """One register tile, by row and column. `rows` has a stride, and `panel` its vectors."""
-        k, lanes, (scalars, stride), (cells, vectors) = self._k, self._lanes, rows, panel
-        sums = [
-            (row, n * lanes, k.variable("sum", ZERO, lanes))
-            for row in range(self._b.rows)
-            for n in range(vectors)
-        ]
-        with k.loop("term", depth, limit) as term:
-            for row, at, total in sums:
-                vector = v.load(cells, term * vectors * lanes + at, lanes)
-                k.assign(total, v.MultiplyAdd(v.load(scalars, row * stride + term), vector, total))
-        return list(sums)
-
-    def _score(self, row: Size, n: Size, block: _Block) -> None:
+    def _score(self, row: Size, n: Size, block: _AnyBlock) -> None:
         k, key, lanes, start = self._k, self._attention.key, self._lanes, row * block.length
         formula = attending.hoisted(k, self._of_row(self._attention.score, n), [key, PRODUCT])
         most = _Aggregator(k, Aggregate.MAX, HIDDEN, lanes)
@@ -291,7 +304,7 @@ class _Rows:
                 k.store(self._scores, start + block.count + past, HIDDEN)
         k.store(self._highest, row, v.call(F.MAX, most.result(), v.load(self._tops, n)))
 
-    def _weigh(self, row: Size, n: Size, block: _Block) -> None:
+    def _weigh(self, row: Size, n: Size, block: _AnyBlock) -> None:
         k, attention, lanes = self._k, self._attention, self._lanes
         top = v.load(self._highest, row)
         base = k.variable("base", base_of(top))
@@ -308,7 +321,7 @@ class _Rows:
         k.store(self._shrinks, row, shrink)
         k.store(self._tops, n, top)
 
-    def _runs(self, block: _Block) -> Iterator[tuple[Size, int]]:
+    def _runs(self, block: _AnyBlock) -> Iterator[tuple[Size, int]]:
         keys = self._attention.key.extent
         return vector_runs(self._k, 0, block.count, block.length, self._lanes, keys)
 

@@ -4,16 +4,19 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from onnx_plaidml.compiler.ir.kernel import SCRATCH_BYTES
+from onnx_plaidml.compiler.ir.kernel import SCRATCH_BYTES, KernelBuilder
 from onnx_plaidml.compiler.ir.stages import Attention
+from onnx_plaidml.compiler.schedules.common.vectors import is_contiguous
 from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.tile import Size, least
 from onnx_plaidml.tile.sizes import estimate
 
 FEW_ROWS = 16
 """Up to here, the time goes into reading the keys and values."""
+_MOST_ROWS_IN_PLACE = 8
 _ROWS_IN_A_TILE = 6
 _MOST_VECTORS = 8
-_USUAL_KEYS = 128
+_USUAL_KEYS, _USUAL_KEYS_IN_PLACE = 128, 64
 _FEWEST_TILES, _MOST_TILES = 8, 32
 """For a work item, which packs all the keys and values once."""
 _ITEMS_PER_CORE = 8
@@ -53,11 +56,12 @@ def choose_blocks(attention: Attention, target: Target) -> Blocks:
     height = _evenly(rows, _ROWS_IN_A_TILE) if isinstance(rows, int) else _ROWS_IN_A_TILE
     most = _most_vectors(height, target)
     column_vectors = _evenly(math.ceil(int(attention.column.extent) / lanes), most)
-    key_vectors = 1 << min(most, _USUAL_KEYS // lanes).bit_length() - 1
+    usual = _USUAL_KEYS_IN_PLACE if _has_fewest_rows(attention) else _USUAL_KEYS
+    key_vectors = 1 << min(most, usual // lanes).bit_length() - 1
     while key_vectors > 2 and -estimate(keys) % (key_vectors * lanes) > estimate(keys) / 8:
         key_vectors //= 2
     width = key_vectors * lanes
-    panels = _USUAL_KEYS // width
+    panels = usual // width
     if isinstance(keys, int):
         panels = _evenly(math.ceil(keys / width), panels + panels // 4)
     all_tiles = math.ceil(estimate(rows) / height)
@@ -83,8 +87,31 @@ def part_length(attention: Attention, b: Blocks, target: Target) -> int | None:
         return None
     items = _batch(attention) * math.ceil(rows / (b.rows * b.tiles))
     length = math.ceil(max(_KEYS_IN_A_PART, _KEYS_PER_ROW_OF_A_PART * rows) / block) * block
+    if reads_in_place(attention, b, target.vector_width):  # a part then costs next to nothing
+        length = block
     is_long = estimate(keys) >= 2 * length or (rows <= FEW_ROWS and not isinstance(keys, int))
     return length if is_long and items < 2 * _ITEMS_PER_CORE * target.cores else None
+
+
+def reads_in_place(attention: Attention, b: Blocks, lanes: int) -> bool:
+    """Whether the rows are too few to pay for packing, and keys and values are whole vectors."""
+    channel, column = attention.channel, attention.column
+    return (
+        _has_fewest_rows(attention)
+        and channel.extent % lanes == 0
+        and b.columns(attention, lanes) == column.extent
+        and is_contiguous(attention.keys, channel, lanes)
+        and is_contiguous(attention.values, column, lanes)
+    )
+
+
+def keys_in_block(k: KernelBuilder, attention: Attention, first: Size, length: int) -> Size:
+    keys = attention.key.extent
+    return length if keys % length == 0 else k.let("keys", least(keys - first, length), length + 1)
+
+
+def _has_fewest_rows(attention: Attention) -> bool:
+    return isinstance(rows := attention.row.extent, int) and rows <= _MOST_ROWS_IN_PLACE
 
 
 def _batch(attention: Attention) -> int:
