@@ -112,7 +112,7 @@ def group_query_attention(
     ]
     k, v = (tile.narrow(cache, 2, 0, total) for cache in caches)
     if _is_given_up(past_value):  # a weight of 0 would not hide a NaN in a row that is not in use
-        v = tile.where(tile.along(tile.iota(total), 2, 4) < tile.along(ends, 0, 4), v, 0)
+        v = _cleared_from(ends, v)
     scores = soft_capped(scores_of(q, k, scale or None), softcap)
     if score_bias is not None:
         scores += _score_bias(score_bias, scores.shape)
@@ -235,33 +235,25 @@ def _appended(
     batch, heads, count, width = new.shape
     past = tile.zeros((batch, heads, 0, width), new.dtype) if past is None else past
     require_shape("the cache", past, (batch, heads, *past.shape[2:3], width))
-    if _is_given_up(past):
-        return _overwritten(past, new, starts, ends, total)
-    n, h, t, c = cell = tile.indexes(
-        "i", (batch, heads, tile.greatest(past.shape[2], total), width)
-    )
-    old = tile.view(cell, past[cell], fill=0)
-    rows = tile.iota(t.extent)
-    added = old if count == 0 else tile.gather(cell, new, (n, h, (rows - starts)[n, t], c))
-    rows, starts, ends = tile.along(rows, 2, 4), tile.along(starts, 0, 4), tile.along(ends, 0, 4)
-    return tile.where(rows < starts, old, tile.where(rows < ends, added, 0))
+    rows = past.shape[2]
+    if not _is_given_up(past):
+        past = _cleared_from(ends if count == 0 else starts, past)
+    if total > rows:
+        past = tile.concat([past, tile.zeros((batch, heads, total - rows, width), past.dtype)], 2)
+    if count == 0:
+        return past
+    n, h, t, c = cell = tile.indexes("i", new.shape)
+    places = starts + tile.iota(count)
+    return tile.scatter(past, (n, h, places[n, t], c), _cleared_from(ends - starts, new)[cell])
 
 
 def _is_given_up(past: Tensor | None) -> bool:
-    return isinstance(past, tile.Input) and past.is_given_up and 0 not in past.shape
+    return isinstance(past, tile.Input) and past.is_given_up
 
 
-def _overwritten(past: Tensor, new: Tensor, starts: Tensor, ends: Tensor, total: Size) -> Tensor:
-    """Only the new rows are written. Those of padding are cleared."""
-    batch, heads, rows, width = past.shape
-    if total > rows:
-        past = tile.concat([past, tile.zeros((batch, heads, total - rows, width), past.dtype)], 2)
-    if new.shape[2] == 0:
-        return past
-    n, h, t, c = cell = tile.indexes("i", new.shape)
-    places = starts + tile.iota(t.extent)
-    is_valid = tile.reshape(places < ends, (batch, 1, t.extent, 1))
-    return tile.scatter(past, (n, h, places[n, t], c), tile.where(is_valid, new, 0)[cell])
+def _cleared_from(firsts: Tensor, x: Tensor) -> Tensor:
+    """With zeros from each sequence's row `firsts` on."""
+    return tile.where(tile.along(tile.iota(x.shape[2]), 2, 4) < tile.along(firsts, 0, 4), x, 0)
 
 
 def _score_bias(bias: Tensor, shape: Shape) -> Tensor:

@@ -93,10 +93,10 @@ def random_choices(rng, steps, keep=None):
     """
     kernels_for = schedules.kernels_for
 
-    def wander(problem, target):
+    def wander(problem, target, *more):
         chooser = Chooser({})
         for _ in range(steps):
-            kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser))
+            kernels = kernels_for(problem, dataclasses.replace(target, chooser=chooser), *more)
             others = [c for c in chooser.alternatives() if all(keep not in f for f in c.values())]
             if not others:
                 break
