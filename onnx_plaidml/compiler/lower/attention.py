@@ -15,7 +15,7 @@ from onnx_plaidml.compiler.ir.stages import GAP, LEAST_GAP, Attention, Repeat, S
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dataflow import Dataflow, as_stored, cell_at, is_call
 from onnx_plaidml.compiler.lower.elementary import normal_exp
-from onnx_plaidml.compiler.lower.softmax_weights import NoMatch, require, softmax_in, suits_a_head
+from onnx_plaidml.compiler.lower.softmax_weights import NoMatch, head_axis, require, softmax_in
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.tile import Aggregate, Index, Size, product
 from onnx_plaidml.tile import Function as F
@@ -92,22 +92,23 @@ class _Fuser:
         assert stage.reduction
         weights, values = stage.reduction.factors[:: 1 - 2 * number]
         columns = [axis for axis in stage.axes if axis not in weights.indexes]
-        column = columns[0] if columns else Index("column", 1)
-        require(len(columns) <= 1 and suits_a_head(column))
+        require(len(columns) <= 1)
         found = softmax_in(stage, weights, key, self._flow)
         inside = {each.buffer for each in found.opened} & found.scores
         for buffer in inside:
             readers = self._flow.readers(buffer)
             require(readers and all(r is whole or r.buffer in inside for r in readers))
 
-        opened = list(found.opened)
+        column = head_axis("column", columns[0].extent if columns else 1, key)
+        fixed: dict[Index, Size] = dict.fromkeys(columns, column)
+        stage = dataclasses.replace(stage, value=found.result, reduction=None).at(fixed)
+        stage = dataclasses.replace(stage, axes=(*stage.axes, *[column] * len(columns)))
+        values, opened = v.substitute(values, fixed), list(found.opened)
         queries, keys, values = (
             self._through_copies(factor, (key, found.channel, column), opened)
             for factor in (found.queries, found.keys, values)
         )
-        result, copy = self._forwarded(
-            dataclasses.replace(stage, value=found.result, reduction=None)
-        )
+        result, copy = self._forwarded(stage)
         outer, split = _with_groups([a for a in stage.axes if a != column], keys, values)
         queries, keys, values, score = (
             v.substitute(x, split) for x in (queries, keys, values, found.score)

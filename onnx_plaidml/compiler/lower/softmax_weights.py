@@ -13,8 +13,9 @@ from onnx_plaidml.compiler.ir.stages import LEAST_TOP, MIXED, PRODUCT, TOP, TOTA
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dataflow import Dataflow, is_call
 from onnx_plaidml.dtypes import FLOAT32
-from onnx_plaidml.tile import Aggregate, Index, product
+from onnx_plaidml.tile import Aggregate, Index, Size, product
 from onnx_plaidml.tile import Function as F
+from onnx_plaidml.tile.sizes import present, same
 
 _MOST_CHANNELS = 1024
 """A schedule keeps a few rows and keys at hand, whole."""
@@ -49,8 +50,17 @@ def require(condition: object) -> None:
         raise NoMatch
 
 
-def suits_a_head(axis: Index) -> bool:
-    return isinstance(axis.extent, int) and axis.extent <= _MOST_CHANNELS
+def head_axis(name: str, width: Size, key: Index) -> Index:
+    """An axis within one head, whose width a kernel must know. Raises NoMatch.
+
+    A model that leaves even the number of keys open is compiled for each width. If that number is
+    fixed, the open size is more likely the length, as in attention across channels.
+    """
+    known = present(width)
+    require(known <= _MOST_CHANNELS)
+    if not isinstance(width, int):
+        require(known > 1 and not isinstance(key.extent, int) and same(width, known))
+    return Index(name, known, is_axis=False)
 
 
 class _Reader:
@@ -137,8 +147,8 @@ class _Reader:
         load = path[-1]
         whole = self._flow.writers[load.buffer].reduction
         assert whole
-        channel = Index("channel", product(axis.extent for axis in whole.axes), is_axis=False)
-        stage = self._source(load, channel) if suits_a_head(channel) else None
+        channel = head_axis("channel", product(axis.extent for axis in whole.axes), self._key)
+        stage = self._source(load, channel)
         if not (stage and stage.reduction and stage.reduction.dtype == FLOAT32):
             raise NoMatch
         queries, keys = sorted(stage.reduction.factors, key=lambda x: self._key in x.indexes)

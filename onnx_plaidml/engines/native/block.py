@@ -1,9 +1,7 @@
 """Memory that kernels work in."""
 
-import ctypes
-
 from onnx_plaidml.dtypes import Array
-from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes
+from onnx_plaidml.engines.runtime.host_arrays import address_of, aligned_bytes
 
 
 class Block:
@@ -12,11 +10,7 @@ class Block:
     __slots__ = ("address", "cells", "size")
 
     def __init__(self, cells: Array) -> None:
-        self.cells, self.size = cells, cells.size
-        if cells.flags.writeable and cells.size:  # several times quicker
-            self.address = ctypes.addressof(ctypes.c_char.from_buffer(cells))  # type: ignore[arg-type]
-        else:
-            self.address = cells.ctypes.data
+        self.cells, self.size, self.address = cells, cells.size, address_of(cells)
 
     @staticmethod
     def zeros(size: int) -> "Block":

@@ -1,5 +1,7 @@
 """Arrays as the bytes that drivers take."""
 
+import ctypes
+
 import numpy as np
 
 from onnx_plaidml.dtypes import Array
@@ -13,7 +15,14 @@ def as_bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
+def address_of(cells: Array) -> int:
+    try:  # several times quicker
+        return ctypes.addressof(ctypes.c_char.from_buffer(cells))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # they are read-only, or there are none
+        return cells.ctypes.data
+
+
 def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> Array:
     block = np.empty(size + alignment, np.uint8)
-    start = -block.ctypes.data % alignment
+    start = -address_of(block) % alignment
     return block[start : start + size]

@@ -109,7 +109,7 @@ class Outlet(Allocation):
         if memory is None:
             array, memory = np.empty(self._shape, self._dtype), self.reserve(self._size)
         else:
-            array = cells.view(self._dtype).reshape(self._shape)
+            array = np.ndarray(self._shape, self._dtype, cells)
             self._point_at(memory)
         self._awaited = array, memory
         return array
