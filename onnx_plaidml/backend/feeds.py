@@ -1,5 +1,6 @@
 """Check what a caller feeds to a run, and bring it into the form that the model declares."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from onnx_plaidml.graph import Graph, ValueInfo
 from onnx_plaidml.plan.declared import binds, require_shape
 
 _MAPPINGS = (dict, Mapping)  # the first is much quicker to recognise
+_FORM = operator.attrgetter("dtype", "shape")
+_FEWEST_TWINS = 4
 
 
 class Feeder:
@@ -19,26 +22,58 @@ class Feeder:
         self._declared = {info.name: info for info in graph.inputs}
         self.required = tuple(info for info in graph.inputs if info.name not in graph.initializers)
         self._shared = _shared_dimensions(self.required) if check_dimensions else {}
+        twins: dict[Any, list[str]] = {}
+        for info in self.required:
+            if not info.containers and info.dtype is not None and not info.dtype.hasobject:
+                twins.setdefault((info.dtype, info.shape), []).append(info.name)
+        self._twins = [names for names in twins.values() if len(names) >= _FEWEST_TWINS]
+        """Inputs that are declared alike, such as a decoder's caches."""
+        later = {name for names in self._twins for name in names[1:]}
+        self._shared_by_leaders = {
+            dimension: [place for place in places if place[0] not in later]
+            for dimension, places in self._shared.items()
+        }
 
     def feeds(self, inputs: Any) -> dict[str, Any]:
         named = inputs if isinstance(inputs, _MAPPINGS) else self._name(inputs)
-        for name in named:
-            if name not in self._declared:
-                raise InputError(f"the model has no input {name!r}; {self._expectation()}")
-        feeds = {}
+        if not named.keys() <= self._declared.keys():
+            name = next(name for name in named if name not in self._declared)
+            raise InputError(f"the model has no input {name!r}; {self._expectation()}")
+        feeds = self._alike(named) if self._twins else {}
+        shared = self._shared_by_leaders if feeds else self._shared
         for name, value in named.items():
-            feeds[name] = _conform(self._declared[name], value)
-        for info in self.required:
+            if name not in feeds:
+                feeds[name] = _conform(self._declared[name], value)
+        for info in self.required if len(feeds) < len(self._declared) else ():
             if info.name not in feeds:
                 if info.containers[:1] != ("optional",):
                     raise InputError(f"input {info.name!r} is missing; {self._expectation()}")
                 feeds[info.name] = None
-        if self._shared:
-            self._check_dimensions(feeds)
+        if shared:
+            self._check_dimensions(feeds, shared)
         return feeds
 
-    def _check_dimensions(self, feeds: Mapping[str, Any]) -> None:
-        for dimension, places in self._shared.items():
+    def _alike(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        """All twins, if each is fed like the first, which then stands for them in every check."""
+        feeds: dict[str, Any] = {}
+        for names in self._twins:
+            values = list(map(named.get, names))
+            first = values[0]
+            is_tensor = type(first) is np.ndarray or isinstance(first, DeviceTensor)
+            if not is_tensor or len(set(map(type, values))) > 1:
+                return {}
+            if len(set(map(_FORM, values))) > 1:
+                return {}
+            if _conform(self._declared[names[0]], first) is not first:
+                return {}
+            feeds.update(zip(names, values, strict=True))
+        return feeds
+
+    @staticmethod
+    def _check_dimensions(
+        feeds: Mapping[str, Any], shared: Mapping[str, Sequence[tuple[str, int]]]
+    ) -> None:
+        for dimension, places in shared.items():
             sizes = [(name, axis, feeds[name].shape[axis]) for name, axis in places]
             first, first_axis, expected = sizes[0]
             for name, axis, size in sizes:

@@ -39,10 +39,12 @@ def evaluator(sizes: Mapping[str, int]) -> Evaluator:
 def _value(known: dict[Any, int], expression: Expression) -> int:
     if isinstance(expression, int):
         return expression
-    if isinstance(expression, tuple) and expression not in known:
-        sign, *operands = expression
-        known[expression] = _OPERATIONS[sign]([_value(known, each) for each in operands])
-    return known[expression]
+    if isinstance(expression, str):
+        return known[expression]
+    if (value := known.get(expression)) is None:
+        operands = [_value(known, each) for each in expression[1:]]
+        value = known[expression] = _OPERATIONS[expression[0]](operands)
+    return value
 
 
 def _joined(sign: str, operands: Sequence[Expression]) -> Expression:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from onnx_plaidml.compiler.ir.expressions import Evaluator, evaluator
+from onnx_plaidml.compiler.ir.expressions import Evaluator, Expression, evaluator
 from onnx_plaidml.compiler.ir.module import Module
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
@@ -61,6 +61,9 @@ class ModuleExecutable:
         ]
         self._ports = (*self._inlets.values(), *self._outlets)
         self._scratch = Scratch(workspace, queue, self._footprint.groups)
+        self._by_shape: dict[tuple[Expression, ...], list[Outlet]] = {}
+        for outlet, (_, shape) in zip(self._outlets, module.outputs, strict=True):
+            self._by_shape.setdefault(shape, []).append(outlet)
         try:
             self._prime(progress)
         except Exception as error:
@@ -165,8 +168,10 @@ class ModuleExecutable:
         self._sizes = None
         self._scratch.resize(self._footprint.sizes(value_of))
         self._queue.resize(value_of)
-        for outlet, (_, shape) in zip(self._outlets, self.module.outputs, strict=True):
-            outlet.resize(tuple(map(value_of, shape)))
+        for formulas, outlets in self._by_shape.items():
+            shape = tuple(map(value_of, formulas))
+            for outlet in outlets:
+                outlet.resize(shape)
         for cache in self._caches.values():
             cache.lay_out(value_of)
         self._sizes = dict(sizes)
