@@ -96,6 +96,12 @@ def exceeded(problem: str, limit: str) -> LimitError:
     return LimitError(f"{problem}; to allow more, raise {limit} in `limits` or {_VARIABLE}")
 
 
+def most_bytes() -> int:
+    """In one tensor."""
+    limit = current().tensor_bytes
+    return host_memory() if limit is None else limit
+
+
 def require_room(shape: Sequence[int], dtype: DType) -> None:
     """Refuse a tensor that is too large to make."""
     size, limit = math.prod(map(int, shape)) * dtype.itemsize, current().tensor_bytes

@@ -1,6 +1,7 @@
 """All that a compilation of a segment is, apart from its kernels. It is plain data."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -50,17 +51,26 @@ class Blueprint:
     def match(self, numbers: Sequence[int]) -> dict[str, int] | None:
         """The named dimensions for a signature's numbers, or None if this is not for them."""
         sizes = {name: numbers[position] for name, position in self.sources.items()}
-        for expected, number in zip(self.pattern, numbers, strict=True):
-            if number != (expected if isinstance(expected, int) else evaluate(expected, sizes)):
-                return None
+        distinct, picks = self._distinct
+        values = [evaluate(size, sizes) for size in distinct]
+        if list(map(values.__getitem__, picks)) != list(numbers):
+            return None
         return self.dimensions.completed(sizes)
+
+    @functools.cached_property
+    def _distinct(self) -> tuple[Shape, list[int]]:
+        """The pattern's sizes, and which is where. A decoder's many caches repeat a few."""
+        places = {size: n for n, size in enumerate(dict.fromkeys(self.pattern))}
+        return tuple(places), [places[size] for size in self.pattern]
 
     def require_room(self, sizes: Mapping[str, int]) -> None:
         """Refuse sizes at which a node's result is too large."""
-        value_of = functools.cache(lambda size: evaluate(size, sizes))
+        most = limits.most_bytes()
         for (shape, dtype), node in self.varying.items():
-            with blaming(node):
-                limits.require_room(list(map(value_of, shape)), dtype)
+            known = [evaluate(size, sizes) for size in shape]
+            if math.prod(known) * dtype.itemsize > most:
+                with blaming(node):
+                    limits.require_room(known, dtype)
 
     def announce(self, runtime: Runtime) -> None:
         """Tell the rest of the model what lowering found."""

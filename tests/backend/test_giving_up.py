@@ -196,3 +196,24 @@ def test_a_fixed_cache_of_ragged_sequences_may_start_as_anything(engine):
         assert_close(np.asarray(y), want[0], 2e-5)
         for cache, expected in zip((k, v), want[1:], strict=True):
             assert_close(np.nan_to_num(np.asarray(cache)), expected)
+
+
+def test_each_of_many_caches_is_checked(engine):
+    names = [f"c{n}" for n in range(6)]
+    inputs = ", ".join(f"float[2,old] {name}" for name in names)
+    text = f"g ({inputs}, float[old] row) => (y) {{ y = Sum({', '.join(names)}, row) }}"
+    rep, x = backend.prepare(parse(text), engine=engine), random(2, 3)
+    feeds = dict.fromkeys(names, x) | {"row": x[0]}
+    assert_close(rep.run(feeds | {"c3": x.astype(float), "c4": x.tolist()}), [6 * x + x[0]])
+    gone = on_device(x, engine)
+    rep.run(feeds | {"c0": gone}, give_up=["c0"])
+    for changes, complaint in [
+        ({"c3": random(3, 3)}, "'c3' must have shape"),
+        ({"c3": random(2, 4)}, "but 4 in input 'c3'"),
+        ({"c3": gone}, "'c3': the tensor was given up"),
+        ({"row": random(4)}, "but 4 in input 'row'"),
+        (dict.fromkeys(names, random(3, 3)), "'c0' must have shape"),
+        (dict.fromkeys(names, x.astype(str)), "'c0' must be float32"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            rep.run(feeds | changes)

@@ -10,7 +10,7 @@ class Block:
     __slots__ = ("address", "cells", "size")
 
     def __init__(self, cells: Array) -> None:
-        self.cells, self.size, self.address = cells, cells.size, address_of(cells)
+        self.cells, self.size, self.address = cells, cells.nbytes, address_of(cells)
 
     @staticmethod
     def zeros(size: int) -> "Block":

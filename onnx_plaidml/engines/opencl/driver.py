@@ -16,7 +16,7 @@ from onnx_plaidml.engines.opencl.process import require_own_drivers, signals_kep
 from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.opencl.queue import OpenCLQueue
 from onnx_plaidml.engines.runtime.exiting import Delaying
-from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes
+from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes, as_bytes
 from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.limits import host_memory
 
@@ -80,7 +80,7 @@ class OpenCLDriver:
         if cells.ctypes.data % self._alignment:
             return None
         access = cl.mem_flags.READ_WRITE if is_written else cl.mem_flags.READ_ONLY
-        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=cells)
+        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=as_bytes(cells))
 
     def upload(self, cells: Array) -> cl.Buffer:
         if cells.size >= self.smallest_loan and (lent := self.borrow(cells, False)) is not None:

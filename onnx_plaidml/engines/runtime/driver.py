@@ -89,7 +89,10 @@ class Driver(Protocol):
     def allocate(self, size: int) -> Memory: ...
 
     def borrow(self, cells: Array, is_written: bool) -> Memory | None:
-        """Memory that is the array's own bytes, unless the device cannot use those."""
+        """Memory that is the array's own bytes, unless the device cannot use those.
+
+        The array is contiguous. Unless it is of plain bytes, the memory is only ever bound.
+        """
 
     def upload(self, cells: Array) -> Memory:
         """Memory with these bytes, which kernels only read."""

@@ -18,7 +18,7 @@ def as_bytes(array: Array) -> Array:
 def address_of(cells: Array) -> int:
     try:  # several times quicker
         return ctypes.addressof(ctypes.c_char.from_buffer(cells))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # they are read-only, or there are none
+    except (TypeError, ValueError):  # read-only, empty, or of a type of ml_dtypes
         return cells.ctypes.data
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.runtime.driver import Memory, Queue
-from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes, as_bytes
+from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes
 from onnx_plaidml.engines.runtime.storage import Storage, StoredTensor
 from onnx_plaidml.engines.runtime.workspace import headroom
 
@@ -72,7 +72,7 @@ class Inlet(Allocation):
             is_free = driver.loans_may_overlap or not any(
                 np.may_share_memory(array, other) for other, _ in loans
             )
-            if is_free and (memory := driver.borrow(as_bytes(array), is_written=False)) is not None:
+            if is_free and (memory := driver.borrow(array, is_written=False)) is not None:
                 loans.append((array, memory))
                 self._point_at(memory)
                 return
