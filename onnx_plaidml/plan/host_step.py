@@ -38,6 +38,7 @@ class HostStep:
         self._subplans = {key: functools.cache(planner) for key, planner in planners.items()}
         self._implementation = ops.resolve(node)
         self._stream = stream or ops.random_stream()
+        self._memo: dict[Any, Any] = {}
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         node = self.node
@@ -51,7 +52,7 @@ class HostStep:
             # Exporters carry sequences through loops at opsets that do not allow it yet.
             if not self._subplans:
                 check_input_kinds(node, arguments)
-            results = self._implementation.call(node, arguments, attributes, self._stream)
+            results = self._implementation.call(node, arguments, attributes, self._stream, self._memo)
         if observe := self._observe:
             self._observe = None
             observe(known, dict(zip(node.outputs, results, strict=True)))

@@ -2,7 +2,8 @@
 
 A function's signature is the operator's schema: inputs are positional (None if left out) and
 attributes are keyword-only, with their defaults. A keyword named `output_count` receives how many
-outputs the node has, and one named `stream` a RandomStream.
+outputs the node has, one named `stream` a RandomStream, and one named `memo` a dict that a host
+step keeps from run to run.
 The function returns one result, or a sequence with one for each output.
 """
 
@@ -127,10 +128,11 @@ class Implementation:
         inputs: Sequence[Any],
         attributes: Mapping[str, Any],
         stream: RandomStream | None = None,
+        memo: dict[Any, Any] | None = None,
     ) -> list[Any]:
         """One result for each output of the node."""
         require_workable(inputs)
-        results = self.function(*inputs, **attributes, **self._extras(node, stream))
+        results = self.function(*inputs, **attributes, **self._extras(node, stream, memo))
         # A list is one value on the host, a sequence; there several results come as a tuple.
         several = isinstance(results, tuple if self.on_host else tuple | list)
         results = list(results) if several else [results]
@@ -165,8 +167,10 @@ class Implementation:
         if self.import_extra:
             self.import_extra(node)
 
-    def _extras(self, node: Node, stream: RandomStream | None = None) -> dict[str, Any]:
-        offered = {"output_count": len(node.outputs), "stream": stream}
+    def _extras(
+        self, node: Node, stream: RandomStream | None = None, memo: dict[Any, Any] | None = None
+    ) -> dict[str, Any]:
+        offered = {"output_count": len(node.outputs), "stream": stream, "memo": memo}
         return {key: value for key, value in offered.items() if key in self.signature.parameters}
 
 

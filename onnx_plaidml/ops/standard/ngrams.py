@@ -1,15 +1,18 @@
 """Counting n-grams."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_plaidml.dtypes import FLOAT32, STRING, Array
+from onnx_plaidml.dtypes import FLOAT32, INT64, STRING, Array
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.common.checks import require, require_one_of
 from onnx_plaidml.ops.registry import host_step
+
+_CROWDED = -2
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @host_step("TfIdfVectorizer", since=9)
@@ -25,6 +28,7 @@ def tf_idf_vectorizer(
     pool_int64s: Sequence[int] = (),
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
+    memo: dict[Any, Any],
 ) -> Array:
     require_one_of("mode", mode, ("TF", "IDF", "TFIDF"))
     require(x.ndim <= 2, f"X has rank {x.ndim}; expected 1 or 2")
@@ -32,42 +36,106 @@ def tf_idf_vectorizer(
     require(max_skip_count >= 0, f"max_skip_count is {max_skip_count}; it cannot be negative")
     pool = pool_strings if x.dtype == STRING else pool_int64s
     require(pool, f"this input needs {'pool_strings' if x.dtype == STRING else 'pool_int64s'}")
-    grams = _pooled_grams(pool, ngram_counts)
-    require(len(ngram_indexes) == len(grams), f"ngram_indexes must have {len(grams)} values")
-    require(min(ngram_indexes, default=-1) >= 0, "ngram_indexes is empty or has a negative value")
     require(x.dtype == STRING or x.dtype.kind in "iu", f"X is {x.dtype}; expected text or integers")
-    require(len(weights) in (0, len(grams)), f"weights must have {len(grams)} values")
+    if (is_text := x.dtype == STRING) not in memo:
+        memo[is_text] = _Pool(pool, ngram_counts, ngram_indexes, weights, is_text)
+    grams: _Pool = memo[is_text]
 
-    columns = dict(zip(grams, ngram_indexes, strict=True))
-    lengths = range(min_gram_length, min(max_gram_length, len(ngram_counts)) + 1)
-    rows = np.atleast_2d(x).tolist()
-    require_room((len(rows) or 1, max(ngram_indexes) + 1), FLOAT32)
-    counts = np.zeros((len(rows), max(ngram_indexes) + 1), np.float32)
-    for row, tokens in zip(counts, rows, strict=True):
-        np.add.at(row, np.fromiter(_found(tokens, columns, lengths, max_skip_count), np.int64), 1)
+    rows = np.atleast_2d(x)
+    require_room((len(rows) or 1, grams.width), FLOAT32)
+    counts = np.zeros(len(rows) * grams.width, FLOAT32)
+    cells = grams.cells(rows, range(min_gram_length, max_gram_length + 1), max_skip_count)
     if mode == "IDF":
-        counts = np.minimum(counts, 1)
+        counts[cells] = 1
+    else:
+        np.add.at(counts, cells, np.float32(1))
     if mode != "TF" and weights:
-        counts[:, ngram_indexes] *= np.array(weights, np.float32)
-    return counts if x.ndim == 2 else counts[0]
+        counts[cells] *= grams.weights[cells % grams.width]
+    return counts.reshape(*x.shape[:-1], grams.width)
 
 
-def _pooled_grams(pool: Sequence[Any], starts: Sequence[int]) -> list[tuple[Any, ...]]:
-    """The pool holds all 1-grams from `starts[0]`, all 2-grams from `starts[1]`, and so on."""
-    grams = []
-    for n, (start, stop) in enumerate(itertools.pairwise((*starts, len(pool))), start=1):
-        fits = 0 <= start <= stop <= len(pool) and (stop - start) % n == 0
-        require(fits, "ngram_counts does not fit the pool")
-        grams += [tuple(pool[first : first + n]) for first in range(start, stop, n)]
-    return grams
+class _Pool:
+    """The n-grams as a tree. Each level is a sorted array of a parent's number and a token's."""
+
+    def __init__(
+        self,
+        pool: Sequence[Any],
+        starts: Sequence[int],
+        columns: Sequence[int],
+        weights: Sequence[float],
+        is_text: bool,
+    ) -> None:
+        self._words = {word: n for n, word in enumerate(dict.fromkeys(pool))} if is_text else None
+        self._integers = _Table(np.unique(np.array(() if is_text else pool, INT64)))
+        tokens = self._numbered(np.array(pool, STRING if is_text else INT64))
+        self._base = int(tokens.max()) + 1
+        grams = []
+        for n, (start, stop) in enumerate(itertools.pairwise((*starts, len(pool))), start=1):
+            fits = 0 <= start <= stop <= len(pool) and (stop - start) % n == 0
+            require(fits, "ngram_counts does not fit the pool")
+            grams.append(tokens[start:stop].reshape(-1, n))
+        total = sum(map(len, grams))
+        require(len(columns) == total, f"ngram_indexes must have {total} values")
+        require(min(columns, default=-1) >= 0, "ngram_indexes is empty or has a negative value")
+        require(len(weights) in (0, total), f"weights must have {total} values")
+        self.width = max(columns) + 1
+        require_room([self.width], FLOAT32)
+        self.weights = np.ones(self.width if weights else 0, FLOAT32)
+        self.weights[list(columns[: len(weights)])] = weights
+
+        self._levels: list[tuple[_Table, Array]] = []
+        """With the column of the n-gram that ends at each node, or -1."""
+        nodes, done = [np.zeros(len(each), INT64) for each in grams], 0
+        for depth in range(max(n for n, each in enumerate(grams, 1) if len(each))):
+            pairs = zip(nodes[depth:], grams[depth:], strict=True)
+            keys = [node * self._base + each[:, depth] for node, each in pairs]
+            table = _Table(np.unique(np.concatenate(keys)))
+            nodes[depth:] = map(table.find, keys)
+            ends = np.full(len(table.keys) + 1, -1)
+            ends[nodes[depth]] = columns[done : (done := done + len(grams[depth]))]
+            self._levels.append((table, ends))
+
+    def cells(self, rows: Array, lengths: range, skips: int) -> Array:
+        """The cell of the result for each occurrence of a pooled n-gram."""
+        tokens, count = self._numbered(rows).ravel(), rows.shape[1]
+        found, known = [np.empty(0, INT64)], np.flatnonzero(tokens >= 0)
+        for step in range(1, min(skips + 1, count) + 1):
+            at, nodes = known, np.zeros_like(known)
+            for n, (table, ends) in enumerate(self._levels[: lengths.stop - 1], start=1):
+                if n > 1:
+                    goes_on = (nodes >= 0) & (at % count + step < count)
+                    at, nodes = at[goes_on] + step, nodes[goes_on]
+                here = tokens[at]
+                nodes = np.where(here >= 0, table.find(nodes * self._base + here), -1)
+                if n in lengths and (n > 1 or step == 1):
+                    columns = ends[nodes]
+                    found.append((at // count * self.width + columns)[columns >= 0])
+        return np.concatenate(found)
+
+    def _numbered(self, tokens: Array) -> Array:
+        if self._words is None:
+            return self._integers.find(tokens.astype(INT64, copy=False))
+        numbers = map(self._words.get, tokens.ravel().tolist(), itertools.repeat(-1))
+        return np.fromiter(numbers, INT64, tokens.size).reshape(tokens.shape)
 
 
-def _found(
-    tokens: Sequence[Any], columns: Mapping[tuple[Any, ...], int], lengths: range, skips: int
-) -> Iterator[int]:
-    """The column of each pooled n-gram among the tokens, once for each occurrence."""
-    for n in lengths:
-        widest = 1 if n == 1 else min(skips + 1, len(tokens))
-        for step in range(1, widest + 1):
-            grams = zip(*(tokens[k * step :] for k in range(n)), strict=False)
-            yield from (columns[gram] for gram in grams if gram in columns)
+class _Table:
+    """Finds the positions of integers among sorted keys, or -1."""
+
+    def __init__(self, keys: Array) -> None:
+        self.keys = keys
+        # A search mispredicts its branches, so most are answered by a hash table with no chains.
+        self._shift = np.uint64(64 - (8 * len(keys) + 1).bit_length())
+        slots = self._slots(keys)
+        self._places = np.full(1 << 64 - int(self._shift), -1, np.int32)
+        self._places[slots] = np.arange(len(keys))
+        self._places[slots[self._places[slots] != np.arange(len(keys))]] = _CROWDED
+
+    def find(self, wanted: Array) -> Array:
+        places = self._places[self._slots(wanted)].astype(INT64)
+        is_crowded = places == _CROWDED
+        places[is_crowded] = np.searchsorted(self.keys, wanted[is_crowded])
+        return np.where(self.keys.take(places, mode="clip") == wanted, places, -1)
+
+    def _slots(self, keys: Array) -> Array:
+        return (keys.view(np.uint64) * _SPREAD >> self._shift).view(INT64)

@@ -1,7 +1,10 @@
 """Non-maximum suppression of overlapping boxes.
 
-Boxes are held as five rows: the two low coordinates, the two high ones, and the area.
+Boxes are held as five rows: the two low coordinates, the two high ones, and the area. Each pair of
+image and class is a group, and groups with about as many candidates are judged together.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +15,9 @@ from onnx_plaidml.ops.common.host_values import one_integer, one_real, require_d
 from onnx_plaidml.ops.registry import host_step
 
 _BLOCK = 128
-"""How many candidates are judged together."""
+"""How many candidates of a group are judged together."""
+_IS_LATER = np.triu(np.ones((_BLOCK, _BLOCK), bool), 1)
+_MOST_PAIRS = 2**20
 
 
 @host_step("NonMaxSuppression", since=10, counted_axes=[0])
@@ -37,60 +42,127 @@ def non_max_suppression(
     most_overlap = 0.0 if iou_threshold is None else one_real("iou_threshold", iou_threshold)
     require_data(0 <= most_overlap <= 1, f"iou_threshold is {most_overlap}; expected 0 to 1")
     scores = scores.astype(dtypes.widened(scores.dtype), copy=False)
-    eligible = np.full(scores.shape, limit > 0)
-    if score_threshold is not None:
-        eligible &= scores > one_real("score_threshold", score_threshold)
-    table = _as_rows(boxes.astype(dtypes.widened(boxes.dtype), copy=False), center_point_box)
-    selected = [np.empty((0, 3), INT64)]
-    for batch, label in np.argwhere(eligible.any(axis=2)):
-        order = np.flatnonzero(eligible[batch, label])
-        order = order[np.argsort(-scores[batch, label, order], kind="stable")]
-        kept = order[_survivors(table[:, batch].take(order, axis=1), most_overlap, limit)]
-        selected.append(np.stack(np.broadcast_arrays(batch, label, kept), axis=1))
-    return np.concatenate(selected, dtype=INT64)
+    if limit <= 0 or not scores.size:
+        return np.empty((0, 3), INT64)
+    if score_threshold is None:
+        found = np.arange(scores.size)
+    else:
+        found = np.flatnonzero(scores > one_real("score_threshold", score_threshold))
+    boxes = boxes.astype(dtypes.widened(boxes.dtype), copy=False).reshape(-1, 4)
+    _, classes, count = scores.shape
+    selected = [found[:0]]
+    for cells, is_real in _ranked_groups(found, scores.ravel(), count):
+        numbers = cells // (classes * count) * count + cells % count
+        kept = _survivors(boxes, numbers, is_real, center_point_box, most_overlap, limit)
+        selected.append(cells[kept])
+    cells = np.concatenate(selected)
+    cells = cells[np.argsort(cells // count, kind="stable")]
+    return np.stack(np.unravel_index(cells, scores.shape), 1).astype(INT64, copy=False)
+
+
+def _ranked_groups(found: Array, scores: Array, count: int) -> Iterator[tuple[Array, Array]]:
+    """Tables with a group's cells of `scores` in each row, best first, and which are no padding."""
+    bounds = np.searchsorted(found, np.arange(0, scores.size + 1, count))
+    starts, sizes = bounds[:-1], np.diff(bounds)
+    waiting = np.flatnonzero(sizes)
+    while waiting.size:
+        width = int(sizes[waiting].max())
+        # Padding all the rest is quicker than another pass, if they are few and short.
+        is_alike = sizes[waiting] * 2 > (width if waiting.size * width**2 > 2**16 else 0)
+        is_alike[np.flatnonzero(is_alike)[_MOST_PAIRS // (min(width, _BLOCK) * _BLOCK) :]] = False
+        groups, waiting = waiting[is_alike], waiting[~is_alike]
+        places = np.arange(width)
+        is_real = places < sizes[groups, None]
+        first = starts[groups, None]
+        values = np.where(is_real, scores[found.take(first + places, mode="clip")], np.nan)
+        yield found.take(first + _best_first(values), mode="clip"), is_real
+
+
+def _best_first(scores: Array) -> Array:
+    """The order along each row. Of equal scores the earlier is first, and NaN is last."""
+    if scores.dtype != np.float32:
+        return np.argsort(-scores, kind="stable")
+    # A plain sort of keys that hold their positions is ten times as fast as a stable one.
+    bits = (0 - scores).view(np.int32)
+    keys = np.where(np.isnan(scores), 2**31 - 1, bits ^ (bits >> 31 & 2**31 - 1)).astype(INT64)
+    return np.sort(keys << 32 | np.arange(scores.shape[1])) & 2**32 - 1
 
 
 def _as_rows(boxes: Array, centred: int) -> Array:
-    first, second = np.split(np.moveaxis(boxes, 2, 0), 2)
+    columns = np.ascontiguousarray(boxes.transpose(2, 0, 1))
+    first, second = columns[:2], columns[2:]
     if centred:
         low, high, sides = first - second / 2, first + second / 2, second
     else:
         low, high = np.minimum(first, second), np.maximum(first, second)
         sides = high - low
-    return np.stack([*low, *high, sides[0] * sides[1]])
+    return np.concatenate([low, high, sides[:1] * sides[1:]])
 
 
-def _survivors(boxes: Array, most_overlap: float, limit: int) -> Array:
-    """The positions of the first `limit` boxes that no surviving box before them suppresses."""
-    kept = np.empty(0, INT64)
-    for start in range(0, boxes.shape[1], _BLOCK):
-        block = boxes[:, start : start + _BLOCK]
-        alive = np.ones(block.shape[1], bool)
-        alive[_clashes(block, boxes.take(kept, axis=1), most_overlap)[0]] = False
-        places = np.flatnonzero(alive)
-        block = block.take(places, axis=1)
-        rivals, victims = _clashes(block, block, most_overlap)
-        rivals, victims = places[rivals[rivals < victims]], places[victims[rivals < victims]]
-        # The pairs come in order of rival, so a rival's own fate is settled before it counts.
-        fates = alive.tolist()
-        for rival, victim in zip(rivals.tolist(), victims.tolist(), strict=True):
-            if fates[rival]:
-                fates[victim] = False
-        kept = np.concatenate([kept, start + np.flatnonzero(fates)])
-        if len(kept) >= limit:
+def _survivors(
+    boxes: Array, numbers: Array, is_real: Array, centred: int, most_overlap: float, limit: int
+) -> Array:
+    """In each row of boxes' numbers, the first `limit` that no survivor before them suppresses."""
+    survives, counts = np.zeros(numbers.shape, bool), np.zeros(len(numbers), INT64)
+    groups = np.arange(len(numbers))
+    kept = np.empty((5, len(groups), 0), boxes.dtype)
+    for start in range(0, numbers.shape[1], _BLOCK):
+        span = groups, slice(start, start + _BLOCK)
+        block, alive = _as_rows(boxes.take(numbers[span], axis=0), centred), is_real[span]
+        for first in range(0, kept.shape[2], 4 * _BLOCK):
+            rivals = kept[:, :, first : first + 4 * _BLOCK]
+            alive.flat[_clashes(rivals, block, most_overlap)[1]] = False
+        block[0, ~alive] = np.nan  # which touches nothing
+        alive = _settled(alive, *_clashes(block, block, most_overlap))
+        alive &= counts[groups, None] + alive.cumsum(1) <= limit
+        survives[span] = alive
+        counts[groups] += alive.sum(1)
+        goes_on = (counts[groups] < limit) & is_real[
+            groups, min(start + _BLOCK, numbers.shape[1]) - 1
+        ]
+        if start + _BLOCK >= numbers.shape[1] or not goes_on.any():
             break
-    return kept[:limit]
+        block[0, ~alive] = np.nan
+        groups = groups[goes_on]
+        kept = _packed(np.concatenate([kept[:, goes_on], block[:, goes_on]], 2))
+    return survives
+
+
+def _packed(boxes: Array) -> Array:
+    """With as few as possible of the boxes that touch nothing."""
+    is_void = np.isnan(boxes[0])
+    order = np.argsort(is_void, kind="stable")[:, : boxes.shape[2] - is_void.sum(1).min()]
+    return boxes.reshape(5, -1).take(order + np.arange(len(order))[:, None] * boxes.shape[2], 1)
+
+
+def _settled(alive: Array, rivals: Array, victims: Array) -> Array:
+    """Each pass settles at least one more box of every group, and usually nearly all."""
+    fates = alive
+    while rivals.size:
+        before, fates = fates, alive.copy()
+        fates.flat[victims[before.take(rivals)]] = False
+        if np.array_equal(before, fates):
+            break
+    return fates
 
 
 def _clashes(a: Array, b: Array, most_overlap: float) -> tuple[Array, Array]:
-    """The pairs of a box in `a` and one in `b` whose intersection over union is too large."""
+    """The flat positions of a box in `a` and one of its group in `b` that overlap too much.
+
+    Within one table, only a box and a later one count.
+    """
     # Few pairs touch at all, and comparisons find those far more cheaply than areas do.
-    touching = a[0, :, None] < b[2]
-    touching &= a[1, :, None] < b[3]
-    touching &= a[2, :, None] > b[0]
-    touching &= a[3, :, None] > b[1]
-    in_a, in_b = np.divmod(np.flatnonzero(touching), b.shape[1])
-    a, b = a.take(in_a, axis=1), b.take(in_b, axis=1)
+    rows, columns = a[..., None], b[:, :, None]
+    touching = rows[0] < columns[2]
+    touching &= rows[1] < columns[3]
+    touching &= rows[2] > columns[0]
+    touching &= rows[3] > columns[1]
+    if a is b:
+        touching &= _IS_LATER[: a.shape[2], : a.shape[2]]
+    pairs = np.flatnonzero(touching)
+    in_a = pairs // b.shape[2]
+    in_b = pairs + (in_a // a.shape[2] - in_a) * b.shape[2]
+    a, b = a.reshape(5, -1).take(in_a, axis=1), b.reshape(5, -1).take(in_b, axis=1)
     sides = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
     shared = sides[0] * sides[1]
     clashing = shared / (a[4] + b[4] - shared) > most_overlap

@@ -3,10 +3,20 @@
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
 from onnx_plaidml.compiler.ir.stages import OrderedStage
-from onnx_plaidml.compiler.schedules.common.spreading import spread, work_of
+from onnx_plaidml.compiler.schedules.common.cells import lanes_for
+from onnx_plaidml.compiler.schedules.common.spreading import (
+    finish_run,
+    spread,
+    vector_runs,
+    work_of,
+)
+from onnx_plaidml.compiler.schedules.common.vectors import vectorise
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.tile import product
+from onnx_plaidml.tile import Index, ceil_divide, least, product
 from onnx_plaidml.tile.sizes import estimate
+
+_LINE = 16
+_WIDEST_BAND = 2048
 
 
 def schedule(step: OrderedStage, target: Target) -> Kernel:
@@ -15,9 +25,40 @@ def schedule(step: OrderedStage, target: Target) -> Kernel:
     return k.finish("ordered", step.stage.origins)
 
 
+def _emit_columns(k: KernelBuilder, step: OrderedStage, free: list[Index], target: Target) -> None:
+    """A work item takes a band of columns down the ordered axis, so that it follows memory."""
+    stage, (*outer, column) = step.stage, free
+    reduction = stage.reduction
+    assert reduction
+    lanes = lanes_for(stage, target)
+    rows = estimate(product(axis.extent for axis in outer))
+    bands = 1 if k.is_serial else ceil_divide(target.cores, rows)
+    width = min(ceil_divide(estimate(column.extent), bands * _LINE) * _LINE, _WIDEST_BAND)
+    width = int(least(column.extent, width)) if isinstance(column.extent, int) else width
+    running = k.private(reduction.dtype, width)
+    work = work_of(stage) * width * estimate(product(axis.extent for axis in step.ordered))
+    band = k.index("band", ceil_divide(column.extent, width))
+    with spread(k, [*outer, band], work, target, ()) as positions:
+        start = positions.pop(band) * width
+        count = least(column.extent - start, width)
+        with k.loop("column", count, width) as at:
+            k.store(running, at, reduction.identity)
+        with k.loops(step.ordered) as more:
+            row = stage.at(positions | more)
+            assert row.reduction
+            for at, n in vector_runs(k, 0, count, width, lanes, column.extent):
+                terms = [vectorise(x, column, start + at, n) for x in row.reduction.factors]
+                total = k.variable("total", reduction.step(v.load(running, at, n), terms), n)
+                k.store(running, at, total)
+                finish_run(k, row, total, column, start + at, n)
+
+
 def emit(k: KernelBuilder, step: OrderedStage, target: Target) -> None:
     stage = step.stage
     free = [axis for axis in stage.axes if axis not in step.ordered]
+    if stage.reduction and free and free[-1] is stage.axes[-1] and target.is_cpu:
+        _emit_columns(k, step, free, target)
+        return
     work = work_of(stage) * estimate(product(axis.extent for axis in step.ordered))
     # A CPU's innermost loop should follow memory, and a scatter is free to.
     inner = []
