@@ -104,9 +104,40 @@ F32, U8, I8, I32 = np.float32, np.uint8, np.int8, np.int32
 
 def elementwise(n):
     image, tokens = (n, 64, 56, 56), (n, 256, 768)
-    for name in """Abs Atan Asinh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
-            IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
-            Softsign Tan Tanh ThresholdedRelu""".split():
+    for name in [
+        "Abs",
+        "Atan",
+        "Asinh",
+        "Ceil",
+        "Celu",
+        "Cos",
+        "Cosh",
+        "Elu",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Gelu",
+        "HardSigmoid",
+        "HardSwish",
+        "IsInf",
+        "IsNaN",
+        "LeakyRelu",
+        "Mish",
+        "Neg",
+        "Relu",
+        "Round",
+        "Selu",
+        "Shrink",
+        "Sigmoid",
+        "Sign",
+        "Sin",
+        "Sinh",
+        "Softplus",
+        "Softsign",
+        "Tan",
+        "Tanh",
+        "ThresholdedRelu",
+    ]:
         yield case(name, real(*image))
         yield case(name, real(n * 20001, 3, scale=8))
     for name in ("Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt", "Acosh"):
@@ -115,8 +146,22 @@ def elementwise(n):
         yield case(name, between(low, high, n * 20001, 3))
     for name in ("Exp", "Log", "Sin", "Tanh", "Sqrt"):
         yield case(name, Data(image, lambda g, s: g.random(s) + 0.1))
-    for name in """Add Sub Mul Div Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less
-            LessOrEqual""".split():
+    for name in [
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Max",
+        "Min",
+        "Sum",
+        "Mean",
+        "PRelu",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+    ]:
         yield case(name, real(*image), real(*image))
         yield case(name, real(*image), real(64, 1, 1))
     for name in ("Add", "Mul"):
@@ -157,7 +202,18 @@ def elementwise(n):
 
 
 def reductions(n):
-    for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split():
+    for name in [
+        "L1",
+        "L2",
+        "LogSum",
+        "LogSumExp",
+        "Max",
+        "Mean",
+        "Min",
+        "Prod",
+        "Sum",
+        "SumSquare",
+    ]:
         for shape, axes in (((n * 256, 768), [1]), ((n, 64, 56, 56), [1]), ((n * 60000, 3), [1])):
             yield case(f"Reduce{name}", between(0.99, 1.01, *shape), axes)
     for name in ("ReduceSum", "ReduceMax", "ReduceMean"):

@@ -99,6 +99,7 @@ def measure(case, device, threads, seconds):
     clock = time.process_time if threads == 1 else time.perf_counter
     model, feeds = model_and_feeds(case)
     rep = backend.prepare(model, device, threads=threads)
+    rep.specialise(feeds)
     got = rep.run(feeds)
     row = {"case": label(case), "ours": best_seconds(lambda: rep.run(feeds), seconds, clock)}
     try:

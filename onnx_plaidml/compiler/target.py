@@ -58,6 +58,8 @@ class Target:
     has_half_arithmetic: bool = False
     has_long_indexes: bool = False
     """Whether 64-bit positions are free. If not, only huge tensors get them."""
+    has_spaced_loads: bool = False
+    """Whether its printer can load a vector from cells that lie near each other, under a mask."""
     rewrites: Rewrites = Rewrites()
     fast_paths: tuple[FastPath, ...] = ()
 

@@ -52,7 +52,9 @@ class HostStep:
             # Exporters carry sequences through loops at opsets that do not allow it yet.
             if not self._subplans:
                 check_input_kinds(node, arguments)
-            results = self._implementation.call(node, arguments, attributes, self._stream, self._memo)
+            results = self._implementation.call(
+                node, arguments, attributes, self._stream, self._memo
+            )
         if observe := self._observe:
             self._observe = None
             observe(known, dict(zip(node.outputs, results, strict=True)))

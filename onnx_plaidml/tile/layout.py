@@ -18,6 +18,8 @@ from onnx_plaidml.tile.sizes import estimate, reshape_groups
 
 T = TypeVar("T")
 Order = tuple[int, ...]
+_MANY_READS = 0.5
+_FEWEST_CHANNELS = 8
 
 
 class _Stored(NamedTuple):
@@ -29,7 +31,7 @@ class _Stored(NamedTuple):
 
 def choose_layouts(program: Program) -> Program:
     """An equal program. Inputs and outputs keep their own order."""
-    chooser = _Chooser(set(program.outputs), codes.decodings_in(program))
+    chooser = _Chooser(program, set(program.outputs), codes.decodings_in(program))
     for tensor in program.tensors:
         chooser.add(tensor)
     return Program(program.inputs, tuple(map(chooser.plain, program.outputs)))
@@ -51,7 +53,8 @@ def is_windowed(contraction: t.Contraction) -> bool:
 
 
 class _Chooser:
-    def __init__(self, outputs: set[t.Tensor], decodings: set[t.Tensor]) -> None:
+    def __init__(self, program: Program, outputs: set[t.Tensor], decodings: set[t.Tensor]) -> None:
+        self._program = program
         self._outputs, self._decodings = outputs, decodings
         self._stored: dict[t.Tensor, _Stored] = {}
         self._arranged: dict[tuple[t.Tensor, Order], t.Tensor] = {}
@@ -165,13 +168,30 @@ class _Chooser:
         return _Stored(build.view(_pick(tensor.axes, order), read, fill), order)
 
     def _gather(self, tensor: t.Gather) -> _Stored:
-        source, source_order = self._stored[tensor.source]
+        source_order = self._stored[tensor.source].order
+        if (channel := self._channel_to_sample(tensor, source_order)) is not None:
+            source_order = (*(axis for axis in source_order if axis != channel), channel)
+        source = self._arrange(tensor.source, source_order)
         positions = [
             self._read(p) if isinstance(p, t.Read) else p
             for p in _pick(tensor.positions, source_order)
         ]
         order = _order_like(tensor.axes, positions)
         return _Stored(build.gather(_pick(tensor.axes, order), source, positions), order)
+
+    def _channel_to_sample(self, tensor: t.Gather, order: Order) -> int | None:
+        """An image that is sampled again and again gets its channels last, to be read together."""
+        source, places = tensor.source, [tensor.positions[axis] for axis in order]
+        if len(order) < 3 or not all(isinstance(place, t.Read) for place in places[-2:]):
+            return None
+        readers = (user for user in self._program.users[source] if isinstance(user, t.Gather))
+        if sum(estimate(user.size) for user in readers) < _MANY_READS * estimate(source.size):
+            return None
+        looked_up = {i for place in places if isinstance(place, t.Read) for i in place.indexes}
+        for axis, place in zip(order[::-1], places[::-1], strict=True):
+            if isinstance(place, Index) and place not in looked_up:
+                return axis if estimate(place.extent) >= _FEWEST_CHANNELS else None
+        return None
 
     def _reshape(self, tensor: t.Reshape) -> _Stored:
         """Keep the order of the runs of axes that are split or merged; fix it only inside them."""

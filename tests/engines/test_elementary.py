@@ -48,13 +48,24 @@ def assert_nearest(got, want, tolerance):
     assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
 
 
-@pytest.mark.parametrize("function", [F.LOG, F.LOG1P, F.EXPM1, F.SIN, F.COS, F.TAN])
+@pytest.mark.parametrize(
+    "function", [F.LOG, F.LOG1P, F.EXPM1, F.SIN, F.COS, F.TAN, F.ATAN, F.ASIN, F.ACOS]
+)
 def test_the_native_vector_forms_hold_over_all_of_float32(native, arguments, function):
     near_zeros = np.float32(np.arange(1, 700_000, 7) * np.pi / 2)
     sweep = np.arange(0, 2**32, 4099, dtype=np.uint32).view(np.float32)
     x = np.concatenate([arguments, near_zeros, sweep])
     with np.errstate(all="ignore"):
         assert_nearest(natively(function, x), getattr(np, function.value)(x.astype(float)), 2e-7)
+
+
+@pytest.mark.parametrize("function", [F.EXP, F.TANH])
+def test_the_native_vector_forms_of_doubles(native, arguments, function):
+    x = np.concatenate([arguments, np.linspace(-760, 760, 99991), [1e-310, -1e-310]]) * 1.0000001
+    with np.errstate(all="ignore"):
+        got, want = natively(function, x), getattr(np, function.value)(x)
+    np.testing.assert_allclose(got, want, 1e-15, 1e-323)
+    assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
 
 
 def test_native_powers_are_rounded_once(native, arguments):

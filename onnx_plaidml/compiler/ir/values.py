@@ -131,6 +131,19 @@ class Load(Value):
         return load(self.buffer, sizes[0], self.lanes)
 
 
+class Spaced(Load):
+    """The cells at small offsets from an address. A lane whose mask is false reads nothing."""
+
+    def __init__(
+        self, buffer: Buffer, address: Size, offsets: tuple[int, ...], mask: Value | None
+    ) -> None:
+        Value.__init__(self, buffer.dtype, len(offsets), (mask,) if mask else (), (address,))
+        self.buffer, self.address, self.offsets, self.mask = buffer, address, offsets, mask
+
+    def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
+        return Spaced(self.buffer, sizes[0], self.offsets, parts[0] if parts else None)
+
+
 class Words(Value):
     """The bits of a buffer's cells from an aligned address on, as `lanes` words of 32 bits."""
 

@@ -168,6 +168,8 @@ def _slow_views(program: Program, stored: set[t.Tensor]) -> set[t.Tensor]:
     """The views that a product would read again and again with divisions or long strides."""
     slow: set[t.Tensor] = set()
     for tensor in program.tensors:
+        if isinstance(tensor, t.Gather) and _is_sampled_across(tensor):
+            slow.add(tensor.source)
         if not isinstance(tensor, t.Contraction) or len(tensor.reads) < 2:
             continue
         for read in tensor.reads:
@@ -180,6 +182,13 @@ def _slow_views(program: Program, stored: set[t.Tensor]) -> set[t.Tensor]:
                     break
                 operand = operand.operands[0]
     return slow
+
+
+def _is_sampled_across(gather: t.Gather) -> bool:
+    """Whether the layout has transposed an image, so that its channels are read together."""
+    source = gather.source
+    is_transposed = isinstance(source, t.View) and _moves_last_axis(source)
+    return is_transposed and source.rank > 2 and len(t.lookups_in(gather.positions[-3:-1])) == 2
 
 
 def _moves_last_axis(view: t.View) -> bool:

@@ -106,6 +106,19 @@ class Instructions:
         self._declarations[name] = f"declare {result} @{name}({kinds}){purity}"
         return f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
 
+    def masked_load(self, dtype: DType, lanes: int, place: str, mask: str) -> str:
+        """An instruction's text. Other lanes are 0."""
+        cell = stored_type(dtype)
+        kind, short = f"<{lanes} x {cell}>", {"float": "f32", "double": "f64"}.get(cell, cell)
+        # LLVM 22 made the alignment an attribute, but it reads this older form too.
+        arguments = (
+            ("ptr", place),
+            ("i32", "1"),
+            (f"<{lanes} x i1>", mask),
+            (kind, "zeroinitializer"),
+        )
+        return self.invocation(kind, f"llvm.masked.load.v{lanes}{short}.p0", arguments)
+
     def vector(self, items: Sequence[str], dtype: DType) -> str:
         kind, item_kind, vector = value_type(dtype, len(items)), value_type(dtype), "poison"
         for lane, item in enumerate(items):

@@ -14,7 +14,7 @@ from onnx_plaidml.engines.native.spelling import (
     overload,
     value_type,
 )
-from onnx_plaidml.engines.native.vector_forms import FORMS, Form
+from onnx_plaidml.engines.native.vector_forms import FORMS, FORMS_OF_DOUBLES, Form
 
 
 def function_for(call: v.Call, processor: Processor, declarations: dict[str, str]) -> str:
@@ -37,8 +37,9 @@ class _Definition:
         kind = value_type(dtype, lanes)
         parameters = [Named(f"%x{n}", dtype, lanes) for n in range(len(call.parts))]
         form = Form(parameters[0], v.literal(False, BOOL))
-        if dtype == FLOAT32 and call.function in FORMS:
-            form = FORMS[call.function](*parameters)
+        forms = FORMS if dtype == FLOAT32 else FORMS_OF_DOUBLES
+        if call.function in forms:
+            form = forms[call.function](*parameters)
         result = self._spread(form.result, lanes)
         holds = self._spread(form.holds, lanes)
         mask = self._emit(f"bitcast {value_type(BOOL, lanes)} {holds} to i{lanes}")
@@ -67,7 +68,10 @@ class _Definition:
         return spell.vector(results, dtype) if lanes > 1 else results[0]
 
     def _spread(self, value: Value, lanes: int) -> str:
-        return number(value, lanes) if isinstance(value, v.Literal) else self._value(value)
+        if isinstance(value, v.Literal):
+            return number(value, lanes)
+        name = self._value(value)
+        return name if value.lanes == lanes else self._spell.spread(name, value.dtype, lanes)
 
     def _value(self, value: Value) -> str:
         if isinstance(value, Named):

@@ -212,6 +212,8 @@ class _Walker(KernelWalker):
         match value:
             case v.Variable():
                 return self._emit(f"load {_type_of(value)}, ptr {self._cells[value]}")
+            case v.Spaced():
+                return spell.loaded(self._spaced(value), value.dtype, lanes)
             case v.Load():
                 place = self._place(value.buffer, value.address)
                 cells = self._emit(f"load {stored_type(value.dtype, lanes)}, ptr {place}, align 1")
@@ -236,6 +238,32 @@ class _Walker(KernelWalker):
             name, kind = function_for(value, self._processor, self._declarations), _type_of(value)
             return self._emit(f"call {kind} @{name}({', '.join(f'{kind} {x}' for x in operands)})")
         return spell.operation(value, operands)
+
+    def _spaced(self, value: v.Spaced) -> str:
+        """Whole vectors that cover the cells, the last of which ends with them, and shuffles."""
+        lanes, low, high = value.lanes, min(value.offsets), max(value.offsets)
+        width, mask = min(lanes, high - low + 1), value.mask and self._value(value.mask)
+        part_kind, kind = f"<{width} x {stored_type(value.dtype)}>", stored_type(value.dtype, lanes)
+        result = "poison"
+        for start in [*range(low, high + 1 - width, width), high + 1 - width]:
+            place = self._place(value.buffer, value.address + start)
+            load = f"load {part_kind}, ptr {place}, align 1"
+            wanted = {at - start: lane for lane, at in enumerate(value.offsets)}
+            if mask:
+                picks = [wanted.get(cell, lanes) for cell in range(width)]
+                own = self._shuffled(f"<{lanes} x i1>", mask, "zeroinitializer", picks)
+                load = self._spell.masked_load(value.dtype, width, place, own)
+            picks = [at - start if 0 <= at - start < width else -1 for at in value.offsets]
+            part = self._shuffled(part_kind, self._emit(load), "poison", picks)
+            kept = [lane if pick < 0 else lanes + lane for lane, pick in enumerate(picks)]
+            result = self._shuffled(kind, result, part, kept)
+        return result
+
+    def _shuffled(self, kind: str, first: str, second: str, picks: list[int]) -> str:
+        order = ", ".join(f"i32 {max(pick, 0)}" for pick in picks)
+        return self._emit(
+            f"shufflevector {kind} {first}, {kind} {second}, <{len(picks)} x i32> <{order}>"
+        )
 
     def _guarded(self, value: v.Guarded) -> str:
         condition, kind = self._condition(value.conditions), _type_of(value)

@@ -67,7 +67,7 @@ class Processor:
             dot_operand=INT8 if self.is_arm else UINT8,
             largest_byte_product=self.largest_byte_product,
         )
-        target = dataclasses.replace(target, rewrites=rewrites)
+        target = dataclasses.replace(target, rewrites=rewrites, has_spaced_loads=True)
         if self.is_arm:
             return target
         registers = 32 if self.vector_width == 16 else 16

@@ -1,7 +1,7 @@
-"""float32 functions of whole vectors, for the usual arguments. The C library serves the others.
+"""Functions of whole vectors, for the usual arguments. The C library serves the others.
 
-They are within 2e-7 of the true value (relative). `compiler.lower.elementary` has those that any
-CPU driver gets.
+They are within 2e-7 of the true value (relative), or 1e-15 for doubles. `compiler.lower.elementary`
+has those that any CPU driver gets.
 """
 
 import math
@@ -29,6 +29,8 @@ _LOG1P = (
 _EXPM1 = (0.5, 0.16666578, 0.041666854, 0.008363162, 0.0013901253)
 _SINE = (1.0, -1 / 6, 0.008333333, -0.00019841082, 2.7536153e-06, -2.4073794e-08)
 _PI_HIGH, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10  # the first has 33 bits
+_WIDE_LN2_HIGH, _WIDE_LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_TAN_PI_8 = math.sqrt(2) - 1
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
@@ -106,6 +108,53 @@ def _power(x: Value, y: Value) -> Form:
     return Form(v.select(vanishes, 0.0, result), vanishes | holds)
 
 
+def _angle(y: Value, x: Value) -> Value:
+    """Of the point (x, y), for doubles with x >= 0. It is first turned to within pi/8 of 0."""
+    rise = v.call(F.ABS, y)
+    is_steep, is_flat = x < rise * _TAN_PI_8, rise < x * _TAN_PI_8
+    above = v.select(is_flat, rise, v.select(is_steep, 0.0 - x, rise - x))
+    t = above / v.select(is_flat, x, v.select(is_steep, rise, rise + x))
+    quarter = v.literal(math.pi / 4, FLOAT64)
+    turned = v.select(is_flat, 0.0, v.select(is_steep, quarter * 2.0, quarter))
+    series = polynomial([(-1) ** n / (2 * n + 1) for n in range(10)], t * t)
+    return _with_sign_of(y, v.MultiplyAdd(t, series, turned))
+
+
+def _with_sign_of(x: Value, size: Value) -> Value:
+    return v.bitcast(v.bitcast(size, INT64) | v.bitcast(x, INT64) & -(2**63), FLOAT64)
+
+
+def _arctangent(x: Value) -> Form:
+    angle = _angle(v.cast(x, FLOAT64), v.literal(1, FLOAT64))
+    return Form(v.cast(angle, FLOAT32), v.call(F.EQUAL, x, x))
+
+
+def _arcsine(x: Value, of_cosine: bool = False) -> Form:
+    wide = v.cast(x, FLOAT64)
+    angle = _angle(wide, v.call(F.SQRT, 1.0 - wide * wide))
+    result = v.cast(math.pi / 2 - angle if of_cosine else angle, FLOAT32)
+    return Form(result, v.call(F.LESS_EQUAL, v.call(F.ABS, x), 1.0))
+
+
+def _wide_exp(x: Value) -> tuple[Value, Value]:
+    """For a double within 700 of 0: a power of two, and `p` with exp(x) = power * (1 + p)."""
+    n, bits = _nearest_whole(x * (1 / math.log(2)))
+    r = _plus(_plus(x, -_WIDE_LN2_HIGH, n), -_WIDE_LN2_LOW, n)
+    series = polynomial([1 / math.factorial(n) for n in range(2, 15)], r)
+    return v.bitcast(bits + 1023 << 52, FLOAT64), v.MultiplyAdd(r * r, series, r)
+
+
+def _exp_of_doubles(x: Value) -> Form:
+    power, rest = _wide_exp(x)
+    return Form(v.MultiplyAdd(power, rest, power), v.call(F.ABS, x) < 700.0)
+
+
+def _tanh_of_doubles(x: Value) -> Form:
+    power, rest = _wide_exp(v.call(F.MIN, v.call(F.ABS, x), 20.0) * 2.0)
+    excess = v.MultiplyAdd(power, rest, power - 1.0)
+    return Form(_with_sign_of(x, excess / (excess + 2.0)), v.call(F.EQUAL, x, x))
+
+
 FORMS: dict[F, Callable[..., Form]] = {
     F.LOG: _log,
     F.LOG1P: _log1p,
@@ -113,4 +162,8 @@ FORMS: dict[F, Callable[..., Form]] = {
     F.SIN: _sine,
     F.COS: lambda x: _sine(x, 0.5),
     F.POW: _power,
+    F.ATAN: _arctangent,
+    F.ASIN: _arcsine,
+    F.ACOS: lambda x: _arcsine(x, of_cosine=True),
 }
+FORMS_OF_DOUBLES: dict[F, Callable[..., Form]] = {F.EXP: _exp_of_doubles, F.TANH: _tanh_of_doubles}

@@ -80,8 +80,8 @@ def split_to_sequence(
     axis = axis_of(axis, x.ndim)
     length = x.shape[axis]
     if split is None:
-        pieces = np.split(x, length, axis) if length else []
-        return pieces if keepdims else [piece.squeeze(axis) for piece in pieces]
+        rows = np.moveaxis(np.expand_dims(x, axis + 1) if keepdims else x, axis, 0)
+        return list(rows) if rows.ndim > 1 else [rows[number, ...] for number in range(length)]
     require(dtypes.is_integer(split.dtype) and split.ndim <= 1, "split must be 0-D or 1-D integers")
     sizes = split.tolist()
     if split.ndim:
@@ -99,10 +99,12 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int = 0)
     require_data(sequence, "the sequence is empty")
     require_one_type(sequence)
     axis = axis_of(axis, sequence[0].ndim + bool(new_axis))
-    shapes = list(dict.fromkeys(x.shape for x in sequence))
+    shapes = list(dict.fromkeys([x.shape for x in sequence]))
     others = shapes if new_axis else {(len(s), s[:axis], s[axis + 1 :]) for s in shapes}
     require_data(len(others) == 1, f"shapes {shapes[:8]} cannot be joined along axis {axis}")
     _require_room_for(sequence)
+    if new_axis and axis == 0 and sequence[0].ndim:  # np.stack adds the axis to each piece
+        return np.concatenate(sequence).reshape(len(sequence), *shapes[0])
     return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
 
 

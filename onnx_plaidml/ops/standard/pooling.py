@@ -1,5 +1,6 @@
 """Pooling over windows and over whole images, and its inverse."""
 
+import math
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
@@ -18,6 +19,10 @@ from onnx_plaidml.ops.registry.bounds import require_bounded
 from onnx_plaidml.ops.standard.ranking import attains, counter
 from onnx_plaidml.ops.standard.reductions import max_along, mean_along, min_along, sum_along
 from onnx_plaidml.tile import Aggregate, Size, Tensor
+from onnx_plaidml.tile.sizes import estimate
+
+_STEPS_TO_STORE = 6
+"""What a cell between two passes costs, in cells of a window."""
 
 
 @register("MaxPool", since=1, any_batch=True)
@@ -134,7 +139,25 @@ def max_unpool(
 def _pool(aggregate: Aggregate, x: Tensor, window: Window) -> Tensor:
     require_channels(x)
     planes = tile.indexes("p", x.shape[:2])
-    return tile.contract(aggregate, (*planes, *window.outputs), x[*planes, *window.positions])
+    if not _is_quicker_by_axes(x, window):
+        return tile.contract(aggregate, (*planes, *window.outputs), x[*planes, *window.positions])
+    for axis, (output, position) in enumerate(
+        zip(window.outputs, window.positions, strict=True), 2
+    ):
+        cell = tile.indexes("i", x.shape)
+        before, after = cell[:axis], cell[axis + 1 :]
+        x = tile.contract(aggregate, (*before, output, *after), x[*before, position, *after])
+    return x
+
+
+def _is_quicker_by_axes(x: Tensor, window: Window) -> bool:
+    """Wide windows that overlap share most of their work."""
+    shape, steps = list(map(estimate, x.shape[2:])), 0
+    taps = [estimate(tap.extent) for tap in window.taps]
+    for axis, output in enumerate(window.outputs):
+        shape[axis] = estimate(output.extent)
+        steps += math.prod(shape) * (taps[axis] + _STEPS_TO_STORE)
+    return steps < math.prod(shape) * math.prod(taps)
 
 
 @operator("GlobalMaxPool", since=1)

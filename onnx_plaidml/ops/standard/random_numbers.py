@@ -97,8 +97,10 @@ def multinomial(
     largest = logits.max(axis=1, keepdims=True, initial=-np.inf)
     require_data(np.isfinite(largest).all(), "a row has NaN, infinity, or no possible class")
     samples = np.empty((len(logits), sample_size), dtype_of(dtype))
-    for row, odds in zip(samples, np.exp(logits - largest), strict=True):
-        row[:] = stream(seed).choice(len(odds), sample_size, p=odds / odds.sum())
+    shares = np.exp(logits - largest).cumsum(1)
+    shares /= shares[:, -1:]
+    for row, bounds, draws in zip(samples, shares, stream(seed).random(samples.shape), strict=True):
+        row[:] = bounds.searchsorted(draws, "right")
     return samples
 
 

@@ -1,7 +1,7 @@
 """Pooling over regions of interest.
 
-The work for a bin depends on its box. So the boxes are measured first, and every bin is given as
-many samples as the largest one needs, of which it uses its own number.
+The work for a bin depends on its box. So the boxes are measured first, and put into a few classes by
+size. Every bin is given as many samples as the largest of its class needs, and uses its own number.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx_plaidml import tile
-from onnx_plaidml.dtypes import INT32, INT64
+from onnx_plaidml.dtypes import INT32
 from onnx_plaidml.ops.common import resampling
 from onnx_plaidml.ops.common.checks import (
     as_indices,
@@ -21,8 +21,8 @@ from onnx_plaidml.ops.common.checks import (
 from onnx_plaidml.ops.common.precision import require_float, rounded_once, widen
 from onnx_plaidml.ops.registry import Measure, register
 from onnx_plaidml.ops.registry.bounds import require_bounded
+from onnx_plaidml.ops.standard.region_classes import by_classes, classes_of
 from onnx_plaidml.tile import Aggregate, Index, Shape, Size, Tensor
-from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC
 
 
 @dataclass(frozen=True)
@@ -70,19 +70,22 @@ def _aligned_bins(
     return bins
 
 
-def _most_samples(
+def _samples_needed(
     x: Tensor,
     rois: Tensor,
-    images: Tensor,
     *,
     output_height: int = 1,
     output_width: int = 1,
     spatial_scale: float = 1.0,
     **_: Any,
-) -> Tensor:
+) -> list[Tensor]:
     axes = _aligned_bins(x, rois, (output_height, output_width), spatial_scale, "half_pixel")
     # The margin allows for rounding. Samples lie over half a cell apart, hence the limit.
-    return _largest([tile.minimum(tile.ceil(a.width + 1 / 64), 2 * a.size + 8) for a in axes])
+    return [tile.minimum(tile.ceil(a.width + 1 / 64), 2 * a.size + 8) for a in axes]
+
+
+def _most_samples(x: Tensor, rois: Tensor, images: Tensor, **attributes: Any) -> Tensor:
+    return classes_of(_samples_needed(x, rois, **attributes))
 
 
 _ADAPTIVE = Measure(_most_samples, lambda node: node.attributes.get("sampling_ratio", 0) <= 0)
@@ -106,16 +109,25 @@ def roi_align(
     require_one_of("mode", mode, ("avg", "max"))
     require(sampling_ratio < 2**30, f"sampling_ratio is {sampling_ratio}, which is too large")
     shape = (output_height, output_width)
-    axes = _aligned_bins(x, rois, shape, spatial_scale, coordinate_transformation_mode)
+    _require_boxes(x, rois, 4, shape)
     require_shape("batch_indices", images, rois.shape[:1])
     images = _checked_images(x, as_indices("batch_indices", images))
-    (rows, down), (columns, across) = (
-        bins.taps(sampling_ratio, room, mode == "avg")
-        for bins, room in zip(axes, slots or (sampling_ratio,) * 2, strict=True)
-    )
-    # ONNX's own cases take the largest weighted cell, not the largest interpolated sample.
-    terms = _read(x, images, rows, columns) * _across(0, down) * _across(1, across)
-    return _pooled(Aggregate.SUM if mode == "avg" else Aggregate.MAX, terms)
+
+    def pooled(rois: Tensor, images: Tensor, room: Shape) -> Tensor:
+        axes = _aligned_bins(x, rois, shape, spatial_scale, coordinate_transformation_mode)
+        (rows, down), (columns, across) = (
+            bins.taps(sampling_ratio, most, mode == "avg")
+            for bins, most in zip(axes, room, strict=True)
+        )
+        # ONNX's own cases take the largest weighted cell, not the largest interpolated sample.
+        terms = _read(x, images, rows, columns) * _across(0, down) * _across(1, across)
+        return _pooled(Aggregate.SUM if mode == "avg" else Aggregate.MAX, terms)
+
+    if slots is None:
+        return pooled(rois, images, (sampling_ratio,) * 2)
+    bins = {"output_height": output_height, "output_width": output_width}
+    needs = _samples_needed(x, rois, spatial_scale=spatial_scale, **bins)
+    return by_classes(pooled, rois, images, needs, slots)
 
 
 @register("RoiAlign", since=10, sizes=["slots"], measure=_ADAPTIVE, any_size=True)
@@ -164,11 +176,15 @@ def _whole_bins(
 def _most_cells(
     x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Tensor:
+    return classes_of(_cells_needed(x, rois, pooled_shape, spatial_scale))
+
+
+def _cells_needed(x: Tensor, rois: Tensor, shape: Sequence[int], scale: float) -> list[Tensor]:
     # One more allows for a corner that another kernel rounds the other way.
-    return _largest([b - a + 1 for a, b in _whole_bins(x, rois, pooled_shape, spatial_scale)])
+    return [b - a + 1 for a, b in _whole_bins(x, rois, shape, scale)]
 
 
-@register("MaxRoiPool", since=1, sizes=["slots"], measure=Measure(_most_cells))
+@register("MaxRoiPool", since=1, sizes=["slots"], measure=Measure(_most_cells), any_size=True)
 @rounded_once
 def max_roi_pool(
     x: Tensor,
@@ -178,14 +194,19 @@ def max_roi_pool(
     pooled_shape: Sequence[int],
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    places, filled = [], []
-    bins = _whole_bins(x, rois, pooled_shape, spatial_scale)
-    for axis, ((first, after), room) in enumerate(zip(bins, slots, strict=True)):
-        places.append(tile.minimum(first + tile.iota(room, first.dtype), after - 1))
-        filled.append(_across(axis, first < after))
-    box = Index("box", rois.shape[0])
-    values = _read(x, _checked_images(x, tile.view([box], rois[box, 0])), *places)
-    return _pooled(Aggregate.MAX, tile.where(filled[0] & filled[1], values, 0))
+    def pooled(rois: Tensor, images: Tensor, room: Shape) -> Tensor:
+        places, filled = [], []
+        bins = _whole_bins(x, rois, pooled_shape, spatial_scale)
+        for axis, ((first, after), most) in enumerate(zip(bins, room, strict=True)):
+            places.append(tile.minimum(first + tile.iota(most, first.dtype), after - 1))
+            filled.append(_across(axis, first < after))
+        values = _read(x, images, *places)
+        return _pooled(Aggregate.MAX, tile.where(filled[0] & filled[1], values, 0))
+
+    needs, box = _cells_needed(x, rois, pooled_shape, spatial_scale), Index("box", rois.shape[0])
+    return by_classes(
+        pooled, rois, _checked_images(x, tile.view([box], rois[box, 0])), needs, slots
+    )
 
 
 def _require_boxes(x: Tensor, rois: Tensor, columns: int, shape: Sequence[int]) -> None:
@@ -208,14 +229,6 @@ def _checked_images(x: Tensor, images: Tensor) -> Tensor:
     require(x.shape[0] or not images.size, "there are boxes but no images")
     outside = ~resampling.is_inside(images, x.shape[0])
     return tile.checked(tile.cast(images, INT32), outside, "a box's batch index is out of range")
-
-
-def _largest(counts: Sequence[Tensor]) -> Tensor:
-    """The largest of each table, raised to a size that needs no compilation of its own."""
-    raised = (tile.where(count > 0, count, 0) for count in counts)
-    tops = (tile.reduce(Aggregate.MAX, count, range(count.rank)) for count in raised)
-    vector = tile.concat([tile.reshape(top, [1]) for top in tops], 0)
-    return tile.cast(tile.maximum(vector, SMALLEST_SYMBOLIC), INT64)
 
 
 def _read(x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -40,9 +40,7 @@ def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array
     x, axis = _along(x, axis)
     keys = np.moveaxis(x, axis, 0).astype(dtypes.widened(x.dtype))
     if keys.ndim > 1:
-        # NumPy compares rows only of plain numbers, so each value stands in as its rank.
-        ranks = np.unique(keys, return_inverse=True)[1]
-        keys = ranks.reshape(len(keys), math.prod(keys.shape[1:]))
+        keys = _row_keys(keys.reshape(len(keys), math.prod(keys.shape[1:])))
     rows = 0 if keys.ndim > 1 else None  # NumPy 2.0 would treat a vector as rows too
     _, firsts, inverse, counts = np.unique(
         keys, return_index=True, return_inverse=True, return_counts=True, axis=rows
@@ -51,6 +49,16 @@ def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array
         order = np.argsort(firsts)
         firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
     return x.take(firsts, axis), *(a.ravel().astype(INT64) for a in (firsts, inverse, counts))
+
+
+def _row_keys(rows: Array) -> Array:
+    """NumPy compares rows slowly, and only of plain numbers. So each value stands in as its rank,
+    and the ranks of a short row are the digits of one number."""
+    values, ranks = np.unique(rows, return_inverse=True)
+    ranks, width = ranks.reshape(rows.shape), rows.shape[1]
+    if width * len(values).bit_length() > 62:
+        return ranks
+    return ranks @ len(values) ** np.arange(width, dtype=INT64)[::-1]
 
 
 def _along(x: Array, axis: int | None) -> tuple[Array, int]:

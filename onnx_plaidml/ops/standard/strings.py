@@ -1,5 +1,7 @@
 """Operators on text. A tensor of strings is an array of `str` objects."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -24,7 +26,8 @@ def string_concat(x: Array, y: Array) -> Array:
     shape = list(map(int, broadcast_shape(x.shape, y.shape)))
     require_room(shape, STRING)
     # A few dozen nodes that each join a text to itself would fill any memory.
-    letters = sum(len(text) for part in (x, y) for text in np.broadcast_to(part, shape).flat)
+    cells = math.prod(shape)
+    letters = sum(sum(map(len, p.ravel().tolist())) * cells // (p.size or 1) for p in (x, y))
     require_room([letters], UINT8)
     return np.asarray(x + y, STRING)
 
@@ -34,11 +37,15 @@ def string_split(
     x: Array, *, delimiter: str | None = None, maxsplit: int | None = None
 ) -> tuple[Array, Array]:
     limit = -1 if maxsplit is None else maxsplit
-    rows = [(t if delimiter else t.strip()).split(delimiter or None, limit) for t in x.flat]
-    width = max(map(len, rows), default=0)
+    texts = x.ravel().tolist()
+    rows = [
+        t.split(delimiter or None, limit) for t in (texts if delimiter else map(str.strip, texts))
+    ]
+    counts = np.fromiter(map(len, rows), np.int64, len(rows))
+    width = int(counts.max(initial=0))
     require_room((*x.shape, width), STRING)
-    parts = np.array([row + [""] * (width - len(row)) for row in rows], STRING)
-    counts = np.array([len(row) for row in rows], np.int64)
+    parts = np.full((len(rows), width), "", STRING)
+    parts[np.arange(width) < counts[:, None]] = np.fromiter(itertools.chain(*rows), STRING)
     return parts.reshape(*x.shape, width), counts.reshape(x.shape)
 
 
@@ -55,16 +62,20 @@ def string_normalizer(
     turkic = (locale or "").replace("-", "_").partition("_")[0] in _TURKIC
     capitals, smalls = (_TURKIC_CAPITALS, _TURKIC_SMALLS) if turkic else ("", "")
     to_small, to_capital = str.maketrans(capitals, smalls), str.maketrans(smalls, capitals)
-    actions = {
-        "NONE": lambda text: text,
-        "LOWER": lambda text: text.translate(to_small).lower(),
-        "UPPER": lambda text: text.translate(to_capital).upper(),
-    }
-    require_one_of("case_change_action", case_change_action, actions)
-    comparable = actions["NONE" if is_case_sensitive else "LOWER"]
-    dropped = set(map(comparable, stopwords))
-    kept = [actions[case_change_action](t) for t in x.flat if comparable(t) not in dropped]
-    return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
+    require_one_of("case_change_action", case_change_action, ("NONE", "LOWER", "UPPER"))
+
+    def changed(texts: Sequence[str], action: str) -> Sequence[str]:
+        if action == "NONE":
+            return texts
+        table, change = (to_small, str.lower) if action == "LOWER" else (to_capital, str.upper)
+        return list(map(change, [text.translate(table) for text in texts] if turkic else texts))
+
+    kept, comparable = x.ravel().tolist(), "NONE" if is_case_sensitive else "LOWER"
+    if dropped := set(changed(stopwords, comparable)):
+        pairs = zip(kept, changed(kept, comparable), strict=True)
+        kept = [text for text, key in pairs if key not in dropped]
+    kept = changed(kept, case_change_action)
+    return np.fromiter(kept or [""], STRING).reshape(*x.shape[:-1], -1)
 
 
 def _re2() -> ModuleType:

@@ -38,8 +38,11 @@ def _converted(x: Array, dtype: DType, saturate: int, round_mode: str) -> Array:
     require_one_of("round_mode", round_mode, ROUND_MODES)
     if x.dtype == dtype:
         return x
+    if dtype == STRING and x.dtype.kind in "iu":
+        return np.fromiter(map(str, x.ravel().tolist()), STRING, x.size).reshape(x.shape)
     if dtype == STRING:
-        return np.array([_written(number) for number in x.flat], STRING).reshape(x.shape)
+        is_float = "float" in x.dtype.name
+        return np.array([_written(number, is_float) for number in x.flat], STRING).reshape(x.shape)
     if x.dtype == STRING:
         whole = dtypes.is_integer(dtype) or is_narrow_integer(dtype)
         numbers = [_read(text, whole) for text in x.flat]
@@ -52,9 +55,9 @@ def _converted(x: Array, dtype: DType, saturate: int, round_mode: str) -> Array:
         return x.astype(dtype)
 
 
-def _written(number: Any) -> str:
+def _written(number: Any, is_float: bool) -> str:
     """The shortest plain decimal that reads back as the same number."""
-    if "float" not in number.dtype.name:
+    if not is_float:
         return str(int(number))
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "INF" if number > 0 else "-INF"

@@ -47,10 +47,11 @@ def lanes_for(stage: Stage, target: Target) -> int:
     last, values = stage.axes[-1], v.subvalues(*stage.values)
     varying = [value.dtype for value in values if last in value.indexes]
     lanes = min(target.lanes(dtype, last.extent) for dtype in (stage.buffer.dtype, *varying))
-    if lanes == 1 or all(is_contiguous(value, last, lanes) for value in stage.values):
+    spaced = target.has_spaced_loads
+    if lanes == 1 or all(is_contiguous(value, last, lanes, spaced) for value in stage.values):
         return lanes
     if stage.reduction:
-        if all(is_contiguous(factor, last, lanes) for factor in stage.reduction.factors):
+        if all(is_contiguous(factor, last, lanes, spaced) for factor in stage.reduction.factors):
             return lanes
         return 1
     # Gathering lanes one by one is worth it only before real arithmetic.
@@ -113,4 +114,4 @@ def _emit_runs(
     if stage.reduction:
         results = reduce_runs(k, stage.reduction, axis, runs, target)
     for result, run in zip(results, runs, strict=True):
-        spreading.finish_run(k, stage, result, axis, *run)
+        spreading.finish_run(k, stage, result, axis, *run, target.has_spaced_loads)

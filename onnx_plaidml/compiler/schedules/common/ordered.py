@@ -30,7 +30,7 @@ def _emit_columns(k: KernelBuilder, step: OrderedStage, free: list[Index], targe
     stage, (*outer, column) = step.stage, free
     reduction = stage.reduction
     assert reduction
-    lanes = lanes_for(stage, target)
+    lanes, spaced = lanes_for(stage, target), target.has_spaced_loads
     rows = estimate(product(axis.extent for axis in outer))
     bands = 1 if k.is_serial else ceil_divide(target.cores, rows)
     width = min(ceil_divide(estimate(column.extent), bands * _LINE) * _LINE, _WIDEST_BAND)
@@ -47,7 +47,7 @@ def _emit_columns(k: KernelBuilder, step: OrderedStage, free: list[Index], targe
             row = stage.at(positions | more)
             assert row.reduction
             for at, n in vector_runs(k, 0, count, width, lanes, column.extent):
-                terms = [vectorise(x, column, start + at, n) for x in row.reduction.factors]
+                terms = [vectorise(x, column, start + at, n, spaced) for x in row.reduction.factors]
                 total = k.variable("total", reduction.step(v.load(running, at, n), terms), n)
                 k.store(running, at, total)
                 finish_run(k, row, total, column, start + at, n)

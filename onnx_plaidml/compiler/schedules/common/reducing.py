@@ -51,7 +51,8 @@ def reduce_runs(
     target: Target,
 ) -> Sequence[Value]:
     """The results for several vectors of positions of `axis`, in one pass over the terms."""
-    terms = [[vectorise(factor, axis, *run) for factor in reduction.factors] for run in runs]
+    spaced = target.has_spaced_loads
+    terms = [[vectorise(x, axis, *run, spaced) for x in reduction.factors] for run in runs]
     totals = [k.variable("total", reduction.identity, lanes) for _, lanes in runs]
     axes = reduction.axes
     is_one_cell = len(runs) == runs[0][1] == 1

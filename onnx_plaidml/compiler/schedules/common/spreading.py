@@ -98,10 +98,16 @@ def store_run(
 
 
 def finish_run(
-    k: KernelBuilder, stage: Stage, result: v.Value | None, axis: Index, at: Size, lanes: int
+    k: KernelBuilder,
+    stage: Stage,
+    result: v.Value | None,
+    axis: Index,
+    at: Size,
+    lanes: int,
+    spaced: bool = False,
 ) -> None:
     """Compute and store `lanes` cells of a stage, given the result of its reduction for them."""
-    value = vectorise(stage.value, axis, at, lanes)
+    value = vectorise(stage.value, axis, at, lanes, spaced)
     if stage.reduction and result:
         value = v.replace(value, {stage.reduction.result: result})
     store_run(k, stage, value, axis, at, lanes)
