@@ -1,5 +1,6 @@
 """Realistic nodes of every operator. With `n` = 10, each has ten times the work of `n` = 1."""
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -33,6 +34,8 @@ class Case:
 
 
 def case(operator, *inputs, outputs=1, opset=21, **attributes):
+    if operator.endswith("QLinearSoftmax"):  # it has an attribute of that name
+        attributes["opset"] = opset
     return Case(operator, inputs, attributes, outputs, opset)
 
 
@@ -95,49 +98,33 @@ def pieces(count, *shape):
     return Data((count, *shape), lambda g, s: list(g.standard_normal(s, np.float32)))
 
 
+def picture_file(kind, *shape):
+    def make(g, s):
+        from PIL import Image
+
+        file = io.BytesIO()
+        Image.fromarray(g.integers(0, 9, (*s, 3)).cumsum(1).astype(np.uint8)).save(file, kind)
+        return np.frombuffer(file.getvalue(), np.uint8)
+
+    return Data(shape, make)
+
+
 def graph(text):
     return onnx.parser.parse_graph(text)
 
 
+_UNARY = """Abs Atan Asinh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+Softplus Softsign Tan Tanh ThresholdedRelu"""
+_BINARY = """Add Sub Mul Div Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less
+LessOrEqual"""
+_REDUCTIONS = """L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"""
 F32, U8, I8, I32 = np.float32, np.uint8, np.int8, np.int32
 
 
 def elementwise(n):
     image, tokens = (n, 64, 56, 56), (n, 256, 768)
-    for name in [
-        "Abs",
-        "Atan",
-        "Asinh",
-        "Ceil",
-        "Celu",
-        "Cos",
-        "Cosh",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "IsInf",
-        "IsNaN",
-        "LeakyRelu",
-        "Mish",
-        "Neg",
-        "Relu",
-        "Round",
-        "Selu",
-        "Shrink",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Softsign",
-        "Tan",
-        "Tanh",
-        "ThresholdedRelu",
-    ]:
+    for name in _UNARY.split():
         yield case(name, real(*image))
         yield case(name, real(n * 20001, 3, scale=8))
     for name in ("Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt", "Acosh"):
@@ -146,22 +133,7 @@ def elementwise(n):
         yield case(name, between(low, high, n * 20001, 3))
     for name in ("Exp", "Log", "Sin", "Tanh", "Sqrt"):
         yield case(name, Data(image, lambda g, s: g.random(s) + 0.1))
-    for name in [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Max",
-        "Min",
-        "Sum",
-        "Mean",
-        "PRelu",
-        "Equal",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-    ]:
+    for name in _BINARY.split():
         yield case(name, real(*image), real(*image))
         yield case(name, real(*image), real(64, 1, 1))
     for name in ("Add", "Mul"):
@@ -202,18 +174,7 @@ def elementwise(n):
 
 
 def reductions(n):
-    for name in [
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "Max",
-        "Mean",
-        "Min",
-        "Prod",
-        "Sum",
-        "SumSquare",
-    ]:
+    for name in _REDUCTIONS.split():
         for shape, axes in (((n * 256, 768), [1]), ((n, 64, 56, 56), [1]), ((n * 60000, 3), [1])):
             yield case(f"Reduce{name}", between(0.99, 1.01, *shape), axes)
     for name in ("ReduceSum", "ReduceMax", "ReduceMean"):
@@ -389,6 +350,21 @@ def quantised(n):
         yield case("QLinearConv", x, scale, zero, w, scale, I8(0), F32(9), zero, **window)
 
 
+def recent(n):
+    for tokens in (4, 256):
+        experts, choices = weight(8, 256, 512), whole(8, n * tokens, 2)
+        yield case("GroupedMatMul", real(n * tokens, 256), experts, choices, opset=29)
+        x, heads = real(n, tokens, 256), {"q_num_heads": 4, "kv_num_heads": 4}
+        yield case("LinearAttention", x, x, x, update_rule="linear", outputs=2, opset=27, **heads)
+        q = real(n, 8, tokens, 64)
+        yield case("ai.onnx.preview.FlexAttention", q, q, q, opset=26)
+    for name, size in (("q4_0", 18), ("q8_0", 34)):
+        blocks = whole(60, n * 8192 * size, dtype=U8)
+        yield case("DequantizePacked", blocks, format=name, shape=[n * 256, 1024], opset=29)
+    for kind in ("JPEG", "PNG"):
+        yield case("ImageDecoder", picture_file(kind, n * 120, 640))
+
+
 def moves(n):
     image, picture = real(n, 64, 56, 56), real(n, 300, 300, 3)
     yield case("Transpose", image, perm=[0, 2, 3, 1])
@@ -415,6 +391,9 @@ def moves(n):
     yield case("Split", real(n * 50000, 4), axis=1, num_outputs=4, outputs=4)
     yield case("Expand", real(n, 1, 1, 512), [n, 1, 512, 512])
     yield case("Expand", real(n * 50000, 1), [n * 50000, 4])
+    for bits in (2, 4):
+        yield case("Pack", whole(2**bits, n * 512, 512, dtype=U8), bits=bits, opset=29)
+        yield case("Unpack", whole(255, n * 512, 64 * bits, dtype=U8), [512], bits=bits, opset=29)
     for mode in ("DCR", "CRD"):
         yield case("DepthToSpace", image, blocksize=2, mode=mode)
     yield case("SpaceToDepth", image, blocksize=2)
@@ -458,6 +437,83 @@ def moves(n):
         yield case(
             "Range", np.int64(0), Data((), lambda g, s, m=side: np.array(n * m * m)), np.int64(1)
         )
+
+
+def of_onnxruntime(n):
+    def contributed(name, *inputs, **attributes):
+        return case(f"com.microsoft.{name}", *inputs, **attributes)
+
+    scale, zero, signed = F32(0.05), U8(128), {"dtype": I8, "low": -60}
+    for batch, length in ((n, 128), (n * 8, 16)):
+        x, vector = real(batch, length, 384), weight(384)
+        for name in ("Gelu", "QuickGelu"):
+            yield contributed(name, x)
+        for name in ("BiasGelu", "FastGelu"):
+            yield contributed(name, x, vector)
+        yield contributed("SkipLayerNormalization", x, x, vector, vector)
+        yield contributed("SkipSimplifiedLayerNormalization", x, x, vector)
+        ids = whole(5000, batch, length, dtype=I32)
+        tables = weight(5000, 384), weight(512, 384), None
+        yield contributed("EmbedLayerNormalization", ids, None, *tables, vector, vector, outputs=2)
+        tables = [
+            fixed(whole(255, *s, dtype=U8)) for s in ((5000, 384), (512, 384), (384,), (384,))
+        ]
+        scales, zeros = ([each, each, None, each, each] for each in (scale, zero))
+        given = ids, None, *tables[:2], None, *tables[2:], None, *scales, *zeros
+        yield contributed("QEmbedLayerNormalization", *given, outputs=2)
+        yield contributed("Attention", x, weight(384, 1152), weight(1152), num_heads=6)
+        yield contributed("MultiHeadAttention", x, x, x, num_heads=6)
+        keys, lengths = real(batch, length, 128), np.full(batch, length - 1, I32)
+        heads = {"num_heads": 6, "kv_num_heads": 2, "outputs": 3}
+        given = x, keys, keys, None, None, lengths, I32(length)
+        yield contributed("GroupQueryAttention", *given, **heads)
+        places = whole(512, batch, length)
+        yield contributed("RotaryEmbedding", x, places, weight(512, 32), weight(512, 32))
+        codes, w = whole(255, batch, length, 384, dtype=U8), fixed(whole(60, 384, 1152, **signed))
+        given = codes, w, weight(1152), scale, F32(0.001), None, zero, I8(0)
+        yield contributed("QAttention", *given, num_heads=6)
+        yield contributed("DynamicQuantizeMatMul", x, w, scale)
+        yield contributed("MatMulIntegerToFloat", codes, w, scale, scale, zero)
+        yield contributed("FusedMatMul", x, weight(1152, 384), transB=1, alpha=0.5)
+        table, scales = fixed(whole(255, 5000, 192, dtype=U8)), weight(5000, 12)
+        yield contributed("GatherBlockQuantized", table, ids, scales, block_size=32, bits=4)
+        each = (scale, zero)
+        yield contributed("QuantizeLinear", x, *each)
+        yield contributed("DequantizeLinear", codes, *each)
+        for name in ("QLinearSigmoid", "QLinearLeakyRelu"):
+            yield contributed(name, codes, *each, *each)
+        yield contributed("QLinearSoftmax", codes, *each, F32(1 / 256), U8(0), opset=13)
+        for name in ("QLinearAdd", "QLinearMul"):
+            yield contributed(name, codes, *each, codes, *each, F32(0.2), zero)
+        yield contributed("QLinearConcat", F32(0.1), zero, codes, *each, codes, *each, axis=2)
+        yield contributed(
+            "QLinearWhere", flags(*x.shape), codes, *each, codes, *each, F32(0.1), zero
+        )
+        yield contributed("QLinearReduceMean", codes, *each, *each, axes=[2], keepdims=1)
+    for rows, columns in ((n * 64, 1024), (1, n * 1024)):
+        x, size = real(rows, 1024), {"K": 1024, "N": columns, "block_size": 32}
+        blocks, scales = fixed(whole(255, columns, 32, 16, dtype=U8)), weight(columns * 32)
+        yield contributed("MatMulNBits", x, blocks, scales, bits=4, **size)
+        yield contributed("MatMulNBits", x, blocks, scales, bits=4, accuracy_level=4, **size)
+        blocks = fixed(whole(255, columns * 512, dtype=U8))
+        yield contributed("MatMulBnb4", x, blocks, scales, quant_type=1, **size)
+        yield contributed("FusedGemm", x, weight(1024, columns), activation="Relu")
+        codes, w = whole(255, rows, 1024, dtype=U8), fixed(whole(60, 1024, columns, **signed))
+        yield contributed("QGemm", codes, scale, zero, w, scale, I8(0))
+    for c, side in ((64, 56), (512, 7)):
+        x, w = real(n, c, side, side), weight(c, c, 1, 1)
+        yield contributed("FusedConv", x, w, activation="Relu")
+        codes, each = whole(255, n, c, side, side, dtype=U8), (scale, zero)
+        window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+        yield contributed("QLinearAveragePool", codes, *each, *each, **window)
+        yield contributed("QLinearGlobalAveragePool", codes, *each, *each)
+        codes, w = whole(255, n, side, side, c, dtype=U8), fixed(whole(60, c, c, 1, 1, **signed))
+        yield contributed("NhwcMaxPool", codes, **window)
+        given = codes, *each, w, scale, I8(0), F32(9), zero
+        yield contributed("QLinearConv", *given, channels_last=1)
+        w, scales = fixed(whole(60, 1, c, 4 * c, **signed)), (F32([0.001]), I8([0]))
+        given = real(n * 20, 1, c), w, w, *[None] * 5, *scales, *scales
+        yield contributed("DynamicQuantizeLSTM", *given, hidden_size=c)
 
 
 def selections(n):
@@ -534,5 +590,5 @@ def control(n):
 
 FAMILIES = (
     *(elementwise, reductions, normalisations, windows, resampling, products, quantised),
-    *(moves, selections, signals, texts, control),
+    *(moves, selections, signals, texts, control, recent, of_onnxruntime),
 )

@@ -86,12 +86,10 @@ def agrees(got, want):
         return len(got) == len(want) and all(map(agrees, got, want))
     if got.shape != want.shape or want.dtype.kind == "O":
         return got.shape == want.shape
+    step = int(want.dtype in (np.int8, np.uint8))  # a quantised result may round the other way
     got, want = got.astype(np.float64), want.astype(np.float64)
-    allowed = subjects.TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=0)
-    # A quantised result may round the other way.
-    return (
-        np.mean(~np.isclose(got, want, 0, allowed, equal_nan=True)) <= 0.001 if got.size else True
-    )
+    allowed = subjects.TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=0) + step
+    return np.allclose(got, want, 0, allowed, equal_nan=True)
 
 
 def measure(case, device, threads, seconds):

@@ -157,7 +157,9 @@ class _Chooser:
         weights_order = self._stored[weights.tensor].order
         last = next((tensor.axes[a] for a in reversed(order) if tensor.shape[a] != 1), None)
         if last in in_data:  # depthwise: both reads advance together along the last axis
-            advances = [last in indexes_in(position) for position in weights.positions]
+            # With one feature they advance together along the channels, which are summed.
+            along = {last} if last in in_weights else indexes_in(data.positions[-1])
+            advances = [not along.isdisjoint(indexes_in(p)) for p in weights.positions]
             weights_order = tuple(sorted(weights_order, key=advances.__getitem__))
         return [data, self._read(weights, weights_order)], order
 

@@ -47,3 +47,8 @@ def test_log_cum_sum_exp_of_special_values(engine):
     (y,) = run_node("LogCumSumExp", [x], 29, engine=engine)
     want = [-np.inf] * 9 + [0, np.log(2), np.inf, np.inf, np.inf, np.nan, np.nan]
     np.testing.assert_allclose(y, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape, axis", [((40, 4111), 0), ((3, 9, 5, 7), 1), ((2, 300, 77), 1)])
+def test_sums_along_an_outer_axis(shape, axis, engine):
+    assert_like_oracle("CumSum", [random(*shape), np.array(axis)], 14, engine=engine, reverse=axis)

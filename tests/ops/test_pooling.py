@@ -102,3 +102,11 @@ def test_unpooling_returns_the_maxima_to_their_places(side):
 def test_bad_nodes_are_refused(name, extra, options, complaint):
     with pytest.raises(Error, match=complaint):
         run_node(name, [random(1, 1, 2), *extra], 18, **options)
+
+
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("size, stride, dilation", [(9, 1, 1), (13, 2, 1), (3, 3, 1), (7, 1, 2)])
+def test_wide_and_strided_windows_over_planes(op_type, size, stride, dilation, engine):
+    window = {"kernel_shape": [size, size - 1], "pads": [size // 2, 1, 0, size // 2]}
+    window |= {"strides": [stride] * 2, "dilations": [dilation] * 2, "ceil_mode": int(stride == 3)}
+    assert_like_oracle(op_type, [random(2, 3, 21, 71)], 19, engine=engine, **window)

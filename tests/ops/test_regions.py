@@ -86,3 +86,19 @@ def test_a_missing_image_names_the_node(image):
         run_node("RoiAlign", [IMAGES, boxes(1)[0], ints(image)], 16)
     with pytest.raises(Error, match=r"'subject' \(MaxRoiPool.*batch index"):
         run_node("MaxRoiPool", [IMAGES, np.float32([[image, 0, 0, 2, 2]])], 1, pooled_shape=[1, 1])
+
+
+@pytest.mark.parametrize("op_type", ["RoiAlign", "MaxRoiPool"])
+def test_boxes_of_very_different_sizes(op_type, engine):
+    rng, feed_sets = np.random.default_rng(0), []
+    for count, large in ((30, 1), (30, 12), (9, 0), (1, 1)):
+        corners = rng.random((count, 2), np.float32) * 8
+        sides = np.where(rng.permutation(count)[:, None] < large, 50, 5) * rng.random((count, 2))
+        rois = np.concatenate([corners, corners + sides], 1).astype(np.float32)
+        images = rng.integers(0, 2, count)
+        inputs, options = [rois, images], {"output_height": 3, "output_width": 2}
+        if op_type == "MaxRoiPool":
+            inputs, options = [np.insert(rois, 0, images, 1)], {"pooled_shape": [3, 2]}
+        model, feeds = node_model(op_type, [random(2, 9, 60, 60), *inputs], 16, **options)
+        feed_sets.append(feeds)
+    assert_follows_sizes(model, feed_sets, engine=engine, compilations=6)

@@ -64,6 +64,16 @@ def test_tf_idf_matches_onnxruntime(seed):
     assert_like_oracle("TfIdfVectorizer", [x], 9, weights=rng.random(7).tolist(), **options)
 
 
+def test_tf_idf_with_a_large_pool_of_far_apart_tokens():
+    rng = np.random.default_rng(0)
+    tokens = rng.integers(-(2**62), 2**62, 400)
+    pairs = tokens[np.stack(np.divmod(rng.permutation(300**2)[:20000], 300), 1)]
+    options = {"pool_int64s": [*tokens[:350].tolist(), *pairs.ravel().tolist()], "mode": "TF"}
+    options |= {"ngram_counts": [0, 350], "ngram_indexes": rng.permutation(20350).tolist()}
+    options |= {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2}
+    assert_like_oracle("TfIdfVectorizer", [rng.choice(tokens, (3, 200))], 9, **options)
+
+
 def test_tf_idf_weights_follow_the_pool_and_not_the_output():
     options = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "mode": "TFIDF"}
     options |= {"pool_int64s": [7, 8], "ngram_counts": [0], "ngram_indexes": [2, 0]}

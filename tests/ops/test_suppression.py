@@ -34,3 +34,20 @@ def test_misuse_is_refused(count, overlap, complaint):
     inputs = [random(1, 4, 4), random(1, 1, count), ints(2), np.float32(overlap)]
     with pytest.raises(Error, match=f"NonMaxSuppression.*{complaint}"):
         run_node("NonMaxSuppression", inputs, 11)
+
+
+@pytest.mark.parametrize("limit", [3, 150, 10**6])
+def test_classes_with_very_different_numbers_of_candidates(limit):
+    rng = np.random.default_rng(limit)
+    corners = rng.random((3, 900, 2), np.float32) * 300
+    boxes = np.concatenate([corners, corners + 30], 2)
+    scores = rng.random((3, 12, 900), np.float32) ** np.float32(2 ** np.arange(12))[:, None]
+    inputs = [boxes, scores, ints(limit), np.float32([0.3]), np.float32([0.2])]
+    assert_like_oracle("NonMaxSuppression", inputs, 11)
+
+
+def test_a_long_chain_of_overlaps_keeps_every_other_box():
+    boxes = np.float32([[[0, n, 1, n + 1.9] for n in range(300)]])
+    scores = -np.arange(300, dtype=np.float32).reshape(1, 1, -1)
+    (kept,) = run_node("NonMaxSuppression", [boxes, scores, ints(999), np.float32([0.2])], 11)
+    assert kept[:, 2].tolist() == list(range(0, 300, 2))

@@ -17,11 +17,13 @@ from onnx_plaidml.compiler.schedules.common.products import Product, recognise
 from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup
 from onnx_plaidml.compiler.schedules.cpu import product
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.tile import Index, Size, ceil_divide, least
+from onnx_plaidml.tile import Index, Size, ceil_divide, greatest, least, total
 from onnx_plaidml.tile.sizes import estimate
 
 _FEWEST_ROWS_PER_CORE = 4
 _STRIPS_WITH_PRODUCTS = (6, 12, 24)  # whole register tiles
+_SHORT_ROW_BYTES = 64
+"""Vectors run across such rows, which they cannot where a row is repeated."""
 _ROWS_SIDE_BY_SIDE = 4  # lets one row's work hide the latency of another's
 
 
@@ -50,9 +52,6 @@ def schedule(group: RowGroup, needed_later: Collection[Buffer], target: Target) 
     k, height = KernelBuilder(), _height(group, target)
     first = k.parallel("strip", ceil_divide(group.row.extent, height)) * height
     inside = Index("inside", height)
-    row = first + inside
-    if group.row.extent % height != 0:  # a short last strip repeats its last row
-        row = least(row, group.row.extent - 1)
     passed = set().union(*(stage.buffers_read for stage in group.stages))
     private = {
         stage.buffer: k.private(stage.buffer.dtype, height * size)
@@ -61,16 +60,30 @@ def schedule(group: RowGroup, needed_later: Collection[Buffer], target: Target) 
         and stage.buffer not in needed_later
         and isinstance(size := group.row_size(stage.buffer), int)
     }
-    for whole in group.stages:
-        k.multiplications += whole.multiplications
-        stage = _in_strip(whole, group, private, inside).at({group.row: row})
-        stage = dataclasses.replace(stage, axes=(inside, *stage.axes))
-        stage = stage.at({inside: 0} if height == 1 else {})
-        with k.serially():
-            if recognise(whole) and (problem := recognise(stage)):
-                product.emit(k, problem, target)
-            else:
-                cells.emit(k, stage, target)
+    k.multiplications += total(stage.multiplications for stage in group.stages)
+
+    def emit(row: Size) -> None:
+        for whole in group.stages:
+            stage = _in_strip(whole, group, private, inside).at({group.row: row})
+            stage = dataclasses.replace(stage, axes=(inside, *stage.axes))
+            stage = stage.at({inside: 0} if height == 1 else {})
+            with k.serially():
+                if recognise(whole) and (problem := recognise(stage)):
+                    product.emit(k, problem, target)
+                else:
+                    cells.emit(k, stage, target)
+
+    rows = group.row.extent
+    repeating = least(first + inside, rows - 1)  # a short last strip repeats its last row
+    if rows % height == 0:
+        emit(first + inside)
+    elif _row_bytes(group) > _SHORT_ROW_BYTES:
+        emit(repeating)
+    else:
+        with k.when((rows - height - first,)):
+            emit(k.let("first", first, greatest(rows - height + 1, 1)) + inside)
+        with k.otherwise():
+            emit(repeating)
     return k.finish("strips", group.origins)
 
 
