@@ -16,7 +16,8 @@ import onnx
 import onnxruntime
 import subjects
 from onnx import helper, numpy_helper
-from operator_cases import FAMILIES, Data
+from operator_cases import FAMILIES
+from operator_cases.data import Data
 
 from onnx_plaidml import backend
 

@@ -1,7 +1,7 @@
 """Pooling over regions of interest.
 
-The work for a bin depends on its box. So the boxes are measured first, and put into a few classes by
-size. Every bin is given as many samples as the largest of its class needs, and uses its own number.
+The work for a bin depends on its box. So the boxes are measured first, and put into a few classes.
+Every bin is given as many samples as the largest of its class needs, and uses its own number.
 """
 
 from collections.abc import Sequence

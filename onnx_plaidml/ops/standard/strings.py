@@ -70,7 +70,8 @@ def string_normalizer(
         table, change = (to_small, str.lower) if action == "LOWER" else (to_capital, str.upper)
         return list(map(change, [text.translate(table) for text in texts] if turkic else texts))
 
-    kept, comparable = x.ravel().tolist(), "NONE" if is_case_sensitive else "LOWER"
+    kept: Sequence[str] = x.ravel().tolist()
+    comparable = "NONE" if is_case_sensitive else "LOWER"
     if dropped := set(changed(stopwords, comparable)):
         pairs = zip(kept, changed(kept, comparable), strict=True)
         kept = [text for text, key in pairs if key not in dropped]

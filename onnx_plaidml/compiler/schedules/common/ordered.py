@@ -1,5 +1,7 @@
 """Scatters and running aggregates: loops along the axes where order matters, items elsewhere."""
 
+import math
+
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
 from onnx_plaidml.compiler.ir.stages import OrderedStage
@@ -32,9 +34,9 @@ def _emit_columns(k: KernelBuilder, step: OrderedStage, free: list[Index], targe
     assert reduction
     lanes, spaced = lanes_for(stage, target), target.has_spaced_loads
     rows = estimate(product(axis.extent for axis in outer))
-    bands = 1 if k.is_serial else ceil_divide(target.cores, rows)
-    width = min(ceil_divide(estimate(column.extent), bands * _LINE) * _LINE, _WIDEST_BAND)
-    width = int(least(column.extent, width)) if isinstance(column.extent, int) else width
+    bands = 1 if k.is_serial else math.ceil(target.cores / rows)
+    width = min(math.ceil(estimate(column.extent) / bands / _LINE) * _LINE, _WIDEST_BAND)
+    width = min(column.extent, width) if isinstance(column.extent, int) else width
     running = k.private(reduction.dtype, width)
     work = work_of(stage) * width * estimate(product(axis.extent for axis in step.ordered))
     band = k.index("band", ceil_divide(column.extent, width))
