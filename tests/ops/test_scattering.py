@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 
-from onnx_plaidml import Error
+from onnx_plaidml import Error, backend
 from tests.support import (
     assert_close,
     assert_follows_sizes,
     assert_like_oracle,
     ints,
     node_model,
+    oracle,
+    parse,
     random,
     run_node,
 )
@@ -103,3 +105,12 @@ def test_tensor_scatter(mode, starts):
 def test_bad_inputs_name_the_node(operator, inputs, complaint):
     with pytest.raises(Error, match=f"'subject'.*{complaint}"):
         run_node(operator, inputs, 24)
+
+
+def test_scattering_into_a_concat_spares_a_piece_that_is_read_later(engine):
+    text = """g (float[6] x, float[2] u) => (float[12] y, float[6] z) <int64[2] at = {1, 8}> {
+        piece = Neg(x)  both = Concat <axis = 0> (piece, piece)
+        y = ScatterElements(both, at, u)  top = ReduceMax(y)  z = Add(piece, top)
+    }"""
+    model, feeds = parse(text), {"x": random(6), "u": random(2)}
+    assert_close(backend.run_model(model, feeds, engine=engine), oracle(model, feeds))

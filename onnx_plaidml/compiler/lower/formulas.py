@@ -76,13 +76,17 @@ class _Stager:
         wanted = zip(self._program.outputs, outputs, strict=True)
         copies = [(tensor, place) for tensor, place in wanted if not self._claim(tensor, place)]
         pieces: dict[t.Tensor, list[tuple[t.Tensor, Place]]] = {}
+        overwritten: set[t.Tensor] = set()
         for tensor in reversed(stored):
             self._claim(tensor, self._new_place(tensor))
             if isinstance(tensor, t.Concat):  # the pieces are computed straight into the whole
                 placed = zip(tensor.pieces, _piece_places(tensor, self._place(tensor)), strict=True)
-                pieces[tensor] = [piece for piece in placed if not self._claim(*piece)]
+                spared = self._read_elsewhere(tensor) if tensor in overwritten else ()
+                pieces[tensor] = [p for p in placed if p[0] in spared or not self._claim(*p)]
+                overwritten.update(tensor.pieces if tensor in overwritten else ())
             elif isinstance(tensor, t.Scatter) and self._may_overwrite(tensor):
                 self._claim(tensor.base, self._place(tensor))
+                overwritten.add(tensor.base)
         steps: list[Step] = []
         for tensor in stored:
             self._begin(tensor)
@@ -92,6 +96,9 @@ class _Stager:
                 steps += self._compute(tensor, self._place(tensor))
         self._begin(None)
         return steps + [self._copy(*copy) for copy in copies]
+
+    def _read_elsewhere(self, concat: t.Concat) -> set[t.Tensor]:
+        return {piece for piece in concat.pieces if len(self._program.users[piece]) > 1}
 
     def _may_overwrite(self, scatter: t.Scatter) -> bool:
         base = scatter.base
@@ -132,12 +139,10 @@ class _Stager:
         if tensor in self._fusion.contraction_in:
             return [self._contraction(tensor, self._fusion.contraction_in[tensor], place)]
         match tensor:
-            case t.Scatter() if self._places.get(tensor.base) is place:
+            case t.Scatter() if self._places.get(tensor.base) == place:
                 return [self._scatter(tensor, place)]
             case t.Scatter():
-                in_place = self._places.get(tensor.base) == place
-                copy = [] if in_place else [self._copy(tensor.base, place)]
-                return [*copy, self._scatter(tensor, place)]
+                return [self._copy(tensor.base, place), self._scatter(tensor, place)]
             case t.Cumulate():
                 source = self._copy(tensor.source, place)
                 along = indexes("i", tensor.shape)[tensor.axis]
