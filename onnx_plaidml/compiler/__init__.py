@@ -63,7 +63,7 @@ def _stages(program: Program, target: Target) -> tuple[list[Step], list[Buffer],
     stages = join_projections(stages, ports)
     stages = keep_codes(stages, ports, target)
     if target.rewrites.inline_functions:
-        stages = inline_functions(stages)
+        stages = inline_functions(stages, target.rewrites.rounds_vectors)
     return stages, inputs, outputs
 
 

@@ -29,6 +29,8 @@ class Rewrites:
 
     wide_floats: bool = False
     inline_functions: bool = False
+    rounds_vectors: bool = False
+    """Whether floor, ceil and rint are instructions, so that they need no inline forms."""
     dot_operand: DType = dtypes.INT8
     """The type of bytes that it multiplies by signed ones."""
     largest_byte_product: float = 0

@@ -5,7 +5,7 @@ multiply the codes themselves.
 """
 
 from onnx_plaidml import dtypes
-from onnx_plaidml.dtypes import INT8, UINT8, DType
+from onnx_plaidml.dtypes import BOOL, DType
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.functions import Function as F
 from onnx_plaidml.tile.integers import names_in
@@ -14,9 +14,9 @@ from onnx_plaidml.tile.program import Program, walk
 from onnx_plaidml.tile.sizes import is_static
 
 FEWEST_CODES = 256
-_MOST_TENSORS = 40
+_MOST_TENSORS = 96
 _ARITHMETIC = (F.ADD, F.SUB, F.MUL, F.AND, F.SHIFT_LEFT, F.SHIFT_RIGHT, F.DEMOTE)
-_NARROW_INTEGERS = ("int4", "uint4", "int2", "uint2")
+_CHOICES = (F.SELECT, F.EQUAL, F.LESS, F.MAX)
 
 
 def is_weights(tensor: t.Tensor) -> bool:
@@ -48,7 +48,7 @@ def decodings_in(program: Program) -> set[t.Tensor]:
 
 
 def _holds_codes(tensor: t.Tensor) -> bool:
-    is_code = tensor.dtype in (INT8, UINT8) or tensor.dtype.name in _NARROW_INTEGERS
+    is_code = _is_code(tensor.dtype)
     return isinstance(tensor, t.Constant) and is_code and tensor.array.size >= FEWEST_CODES
 
 
@@ -60,10 +60,10 @@ def _may_decode(tensor: t.Tensor) -> bool:
         return tensor.fill is None and not any(any(names_in(p)) for p in tensor.read.positions)
     if (function := function_of(tensor)) in (F.CAST, F.BITCAST):
         source = tensor.operands[0].dtype
-        is_widened = _is_whole(source) and _is_whole(tensor.dtype) and source.itemsize == 1
+        is_widened = _is_code(source) and dtypes.is_integer(tensor.dtype)
         return is_widened or (function is F.CAST and dtypes.is_float(tensor.dtype))
-    return isinstance(tensor, t.Reshape) or function in _ARITHMETIC
+    return isinstance(tensor, t.Reshape) or function in _ARITHMETIC + _CHOICES
 
 
-def _is_whole(dtype: DType) -> bool:
-    return dtypes.is_integer(dtype) or dtype.name in _NARROW_INTEGERS
+def _is_code(dtype: DType) -> bool:
+    return dtype.itemsize == 1 and dtype != BOOL

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnx_plaidml.dtypes import BOOL, INT64
 from onnx_plaidml.errors import ModelError
-from onnx_plaidml.tile import build, idioms
+from onnx_plaidml.tile import build, codes, idioms
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import Size, settle
 from onnx_plaidml.tile.program import Program, replace_operands, walk
@@ -178,7 +178,7 @@ def _statement(
         if tensor in inner:
             return inner[tensor]
         tensor = outer.get(tensor, tensor)
-        if isinstance(tensor, t.Constant):  # the body can then pack it
+        if isinstance(tensor, t.Constant) or codes.is_coded(tensor):  # the body can then pack it
             return tensor
         if tensor not in captured:
             name = f"outer{len(captured)}"

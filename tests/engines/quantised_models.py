@@ -12,10 +12,13 @@ from tests.support import node_model, parse
 
 BYTES = (np.uint8, np.int8)
 NARROW = (ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.int2)
+FLOATS = (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn)
 
 
 def codes(rng, shape, dtype):
     """Half of the time they are only the extremes, which an instruction could saturate on."""
+    if dtype in FLOATS:
+        return normal(rng, *shape).astype(dtype)
     limits = ml_dtypes.iinfo(dtype)
     if np.size(np.empty(shape)) > 1 and pick(rng, 0, 1):
         return rng.choice([limits.min, limits.max], shape).astype(dtype)
@@ -115,13 +118,14 @@ def qdq_network(rng):
 
 def decoded_weights(rng, shape, dtype=np.float32):
     """The text and the constants that make `w`: by tensor, channel or block, along any axis."""
-    coded, axis = pick(rng, *BYTES, *NARROW), pick(rng, 0, 1)
+    coded, axis = pick(rng, *BYTES, *NARROW, pick(rng, *FLOATS)), pick(rng, 0, 1)
     block = pick(rng, 0, 0, 5, 16, 32)
     sides = pick(rng, (), (shape[axis],))
     if block:
         sides = [-(-size // block) if n == axis else size for n, size in enumerate(shape)]
     constants = {"wq": codes(rng, shape, coded), "ws": scales(rng, sides, dtype)}
-    constants |= pick(rng, {}, {"wz": zero_points(rng, sides, coded)})
+    if coded not in FLOATS and pick(rng, 0, 1):
+        constants["wz"] = zero_points(rng, sides, coded)
     text = f"w = DequantizeLinear<axis = {axis}, block_size = {block}>({', '.join(constants)})"
     return text, constants
 
@@ -194,6 +198,24 @@ def block_weights(rng, accuracy_level=None):
     return node_model("MatMulNBits", inputs, 1, **options, **attributes)
 
 
+def levelled_weights(rng):
+    (m, k, n), block = matrix_shape(rng), pick(rng, 16, 32)
+    inputs = [normal(rng, m, k), codes(rng, (-(-n * k // 2),), np.uint8)]
+    inputs.append(normal(rng, -(-n * k // block)))
+    attributes = {"K": k, "N": n, "block_size": block, "quant_type": pick(rng, 0, 1)}
+    options = {"constants": (1, 2), "domain": "com.microsoft"}
+    return node_model("MatMulBnb4", inputs, 1, **options, **attributes)
+
+
+def recurrence(rng):
+    width = pick(rng, 16, 20, 32)
+    text, constants = decoded_weights(rng, (4 * width, width))
+    body = f"""{text}  small = Mul(w, tiny)  r = Unsqueeze(small, first)
+        y = LSTM<hidden_size = {width}>(x, r, r)"""
+    constants |= {"first": np.zeros(1, np.int64), "tiny": np.float32(1 / 16)}
+    return model_of(body, {"x": normal(rng, 4, pick(rng, 1, 3), width)}, **constants)
+
+
 MODELS = [
     integer_matrices,
     integer_convolution,
@@ -204,4 +226,6 @@ MODELS = [
     dynamic_layers,
     embedding,
     block_weights,
+    levelled_weights,
+    recurrence,
 ]

@@ -28,25 +28,25 @@ _LOG2_E = 1.4426950408889634
 LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4  # the first times a small integer is exact
 _WHOLE = 2.0**23  # from here on every float32 is an integer
 _SIGN_BIT = -(2**31)
+_ROUNDINGS = (Function.RINT, Function.FLOOR, Function.CEIL)
 
 
-def inline_functions(steps: Sequence[Step]) -> list[Step]:
-    changed = list(steps)
+def inline_functions(steps: Sequence[Step], rounds_vectors: bool = False) -> list[Step]:
+    changed, kept = list(steps), _ROUNDINGS if rounds_vectors else ()
     for position, step in enumerate(steps):
         if isinstance(step, Stage | Attention):
-            changed[position] = step.with_values(_inlined)
+            changed[position] = step.with_values(functools.partial(_inlined, kept=kept))
         elif isinstance(step, Repeat):
-            changed[position] = step.with_body(inline_functions(step.body))
+            changed[position] = step.with_body(inline_functions(step.body, rounds_vectors))
     return changed
 
 
-def _inlined(value: Value) -> Value:
+def _inlined(value: Value, kept: Sequence[Function]) -> Value:
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
         parts = tuple(map(visit, value.parts))
-        has_form = isinstance(value, v.Call) and value.function in FORMS
-        if has_form and dtypes.widened(value.dtype) == FLOAT32:
-            assert isinstance(value, v.Call)
-            return FORMS[value.function](v.cast(parts[0], FLOAT32))
+        function = value.function if isinstance(value, v.Call) else None
+        if function in FORMS and function not in kept and dtypes.widened(value.dtype) == FLOAT32:
+            return FORMS[function](v.cast(parts[0], FLOAT32))
         return value if parts == value.parts else value.rebuilt(parts, value.sizes)
 
     return v.transform(value, rule)

@@ -47,7 +47,7 @@ class Processor:
         """Older x86 processors add two products at a time in 16 bits, and saturate."""
         if self.has_dot_products:
             return math.inf
-        return 2**14 - 1 if "ssse3" in self.features else 0
+        return 2**14 - 1 if self.features & {"ssse3", "avx"} else 0
 
     @property
     def vector_width(self) -> int:
@@ -64,6 +64,7 @@ class Processor:
         target = cpu_target(self.vector_width, _CORES_PLANNED_FOR, self.cache_bytes)
         rewrites = dataclasses.replace(
             target.rewrites,
+            rounds_vectors=self.is_arm or "avx" in self.features,
             dot_operand=INT8 if self.is_arm else UINT8,
             largest_byte_product=self.largest_byte_product,
         )

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from onnx_plaidml.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, Array, DType
 from onnx_plaidml.graph import bit_width
 from onnx_plaidml.tile import Tensor
 
@@ -48,10 +48,34 @@ def decoded(x: Tensor) -> Tensor:
         spare = 8 - bit_width(x.dtype)
         byte = tile.bitcast(x, INT8 if ml_dtypes.iinfo(x.dtype).min else UINT8)
         return (byte << spare) >> spare
-    if is_narrow_float(x.dtype):
-        table = np.arange(256, dtype=UINT8).view(x.dtype).astype(FLOAT32)
-        return tile.take(tile.constant(table), tile.cast(tile.bitcast(x, UINT8), INT32), 0)
-    return x
+    if x.dtype == E8M0:
+        return tile.take(tile.constant(_table(E8M0)), tile.cast(tile.bitcast(x, UINT8), INT32), 0)
+    return _value_of(x) if is_narrow_float(x.dtype) else x
+
+
+def _table(dtype: DType) -> Array:
+    return np.arange(2 ** bit_width(dtype), dtype=UINT8).view(dtype).astype(FLOAT32)
+
+
+def _value_of(x: Tensor) -> Tensor:
+    """By arithmetic, since a table has to be read lane by lane."""
+    info, table, byte = ml_dtypes.finfo(x.dtype), _table(x.dtype), tile.bitcast(x, UINT8)
+    sign = len(table) // 2
+    code = tile.cast(byte if sign == 128 else byte & 2 * sign - 1, INT32)
+    magnitude = code & sign - 1
+    doublings = tile.maximum((magnitude >> info.nmant) - 1, 0)
+    digits = magnitude - (doublings << info.nmant)
+    if info.nexp <= 4:
+        size = tile.cast(digits << doublings, FLOAT32)
+    else:
+        size = tile.cast(digits, FLOAT32) * tile.cast(1 << doublings, FLOAT32)
+    if (finite := int(np.isfinite(table[:sign]).sum())) < sign:
+        size = tile.where(magnitude < finite, size, np.nan)
+        if np.isinf(table[finite]):
+            size = tile.where(tile.equal(magnitude, finite), np.inf, size)
+    unit = float(info.smallest_subnormal)
+    value = size * tile.where(code < sign, unit, tile.constant(-unit, FLOAT32))
+    return tile.where(tile.equal(code, sign), np.nan, value) if np.isnan(table[sign]) else value
 
 
 def _codes(x: Tensor, dtype: DType, saturate: int) -> Tensor:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.dtypes import FLOAT32, INT32, UINT8
+from onnx_plaidml.dtypes import FLOAT32, INT32, UINT8, Array
 from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.common.checks import (
     as_indices,
@@ -111,7 +111,7 @@ def matmul_bnb4(
     b = _as_rows("B", b, 1, tile.ceil_divide(N * K, 2))
     codes = tile.cast(_unpacked(b, 4, N * K, high_first=True), INT32)
     scales = _as_rows("absmax", scales, 1, tile.ceil_divide(N * K, block_size))
-    levels = tile.take(tile.constant(_LEVELS[quant_type], a.dtype), codes, 0)
+    levels = _chosen(_LEVELS[quant_type].astype(a.dtype), codes)
     weights = tile.reshape(levels * spread(scales, codes, 1, block_size), (N, K))
     return multiply(a, weights, transpose_b=transB)
 
@@ -173,6 +173,16 @@ def gather_block_quantized(
     inside = (indices >= -size) & (indices < size)
     inside = tile.reshape(inside, (*indices.shape, *[1] * (data.rank - axis - 1)))
     return tile.demote(tile.where(inside, y, 0), scales.dtype)
+
+
+def _chosen(levels: Array, codes: Tensor) -> Tensor:
+    """`levels[codes]`, bit by bit, since a table has to be read lane by lane."""
+    choices, bit = [*map(tile.constant, levels)], 1
+    while len(choices) > 1:
+        is_clear = tile.equal(codes & bit, 0)
+        pairs = zip(choices[::2], choices[1::2], strict=True)
+        choices, bit = [tile.where(is_clear, *pair) for pair in pairs], 2 * bit
+    return choices[0]
 
 
 def _require_format(bits: int, block_size: int) -> None:

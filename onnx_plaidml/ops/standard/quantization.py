@@ -23,6 +23,10 @@ from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.standard.convolution import conv
 from onnx_plaidml.ops.standard.matrices import matmul
 from onnx_plaidml.tile import Aggregate, Index, Tensor
+from onnx_plaidml.tile.sizes import estimate
+
+_LONG_ROW = 64
+_MANY_CELLS = 16 * 1024
 
 
 @operator("QuantizeLinear", since=10)
@@ -73,8 +77,15 @@ def quantized_by_range(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """uint8 codes, and the scale and zero point that the cells along `axes` share."""
     require_float(x)
-    low = tile.minimum(tile.reduce(Aggregate.MIN, x, axes, keep_axes), 0)
-    high = tile.maximum(tile.reduce(Aggregate.MAX, x, axes, keep_axes), 0)
+
+    def extreme(aggregate: Aggregate) -> Tensor:
+        """Long rows come first, since all cores can share those."""
+        has_rows = len(axes) > 1 and x.rank - 1 in axes and estimate(x.shape[-1]) >= _LONG_ROW
+        is_large = has_rows and not (isinstance(x.size, int) and x.size < _MANY_CELLS)
+        rows = tile.reduce(aggregate, x, [x.rank - 1]) if is_large else x
+        return tile.reduce(aggregate, rows, axes, keep_axes)
+
+    low, high = tile.minimum(extreme(Aggregate.MIN), 0), tile.maximum(extreme(Aggregate.MAX), 0)
     scale = tile.where(tile.equal(low, high), 1, (high - low) / 255)
     zero_point = _quantized(-low / scale, None, UINT8)
     return _quantized(x / scale, zero_point, UINT8), scale, zero_point

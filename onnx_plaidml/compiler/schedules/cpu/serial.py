@@ -28,6 +28,7 @@ from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
 _SMALL_CYCLES = 60_000
 _CYCLES_IN_A_LAUNCH = 4_000_000
 """Of a loop. Ctrl-C is noticed only between launches."""
+_SMALL_WEIGHT_BYTES = 48 * 1024
 _MAX_STAGES = 24
 
 
@@ -37,7 +38,7 @@ def gather_small(
     """The steps, with each run of small ones as a kernel."""
     run: list[Step | RowGroup] = []
     for step in steps:
-        is_small = _is_small(step, target)
+        is_small = _is_small(step, target) and (bool(invariants) or not _streams_weights(step))
         if not is_small or not _fits_one_kernel([*run, step]):
             yield from _finished(run, target, invariants)
             run = []
@@ -62,6 +63,13 @@ def loop(repeat: Repeat, invariants: Invariants, target: Target) -> Repeat | Non
 
 def _plain(steps: Sequence[Step | RowGroup]) -> list[Step]:
     return [s for step in steps for s in (step.originals if isinstance(step, RowGroup) else [step])]
+
+
+def _streams_weights(step: Step | RowGroup) -> bool:
+    """Outside a loop, weights come from memory, and each core fetches only so much."""
+    stages = (stage for stage in _plain([step]) if isinstance(stage, Stage) and recognise(stage))
+    sizes = (b.size * b.dtype.itemsize for s in stages for b in s.buffers_read if b.contents)
+    return any(size > _SMALL_WEIGHT_BYTES for size in sizes)
 
 
 def _has_small_body(repeat: Repeat, target: Target) -> bool:
