@@ -48,6 +48,8 @@ class Usage:
 class Recorder(NumpyEngine):
     """Generates each program's kernels, and leaves the computing to the interpreter."""
 
+    decodes_weights = True
+
     def __init__(self, targets):
         self.targets, self.sources = targets, {name: [] for name in targets}
 

@@ -23,6 +23,9 @@ class _Recorder(NumpyEngine):
     engine: Engine
     programs: list[Program] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.decodes_weights = self.engine.decodes_weights
+
     def supports(self, dtype: DType) -> bool:
         return self.engine.supports(dtype)
 

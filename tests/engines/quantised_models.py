@@ -7,7 +7,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from tests.engines.gpu.problems import pick
+from onnx_plaidml.compiler.fast_paths import NVIDIA_INT8
+from tests.engines.gpu import checks
+from tests.engines.gpu.problems import pick, random_target, with_fast_paths
 from tests.support import node_model, parse
 
 BYTES = (np.uint8, np.int8)
@@ -229,3 +231,11 @@ MODELS = [
     levelled_weights,
     recurrence,
 ]
+
+
+def check_on_a_gpu(make, seed):
+    """Even seeds have the twin of an integer matrix unit."""
+    rng = np.random.default_rng(seed)
+    (model, feeds), target = make(rng), random_target(rng)
+    target = target if seed % 2 else with_fast_paths(target, NVIDIA_INT8)
+    checks.check_model(model, [feeds], target, 2e-5)

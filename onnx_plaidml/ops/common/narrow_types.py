@@ -68,7 +68,7 @@ def _value_of(x: Tensor) -> Tensor:
     if info.nexp <= 4:
         size = tile.cast(digits << doublings, FLOAT32)
     else:
-        size = tile.cast(digits, FLOAT32) * tile.cast(1 << doublings, FLOAT32)
+        size = tile.cast(digits, FLOAT32) * tile.cast(tile.constant(1, INT32) << doublings, FLOAT32)
     if (finite := int(np.isfinite(table[:sign]).sum())) < sign:
         size = tile.where(magnitude < finite, size, np.nan)
         if np.isinf(table[finite]):

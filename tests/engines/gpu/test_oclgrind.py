@@ -5,6 +5,7 @@ import pytest
 
 from onnx_plaidml.compiler.target import gpu_target, modest
 from tests.conformance import test_backend as conformance
+from tests.engines import quantised_models
 from tests.engines.gpu import checks, problems
 from tests.engines.gpu.problems import PROBLEMS
 from tests.fuzz.graph_generator import random_graph
@@ -80,6 +81,13 @@ def test_small_random_graphs(oclgrind_unoptimised, first):
         if all(a.size <= 2500 for x in g.values + g.weights for a in x.arrays)
     ]
     assert not oclgrind_unoptimised.run(examine, small, ["cpu", "gpu"]).faults
+
+
+@pytest.mark.parametrize("make", quantised_models.MODELS, ids=lambda make: make.__name__)
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
+def test_quantised_models(oclgrind_unoptimised, make, seed):
+    oclgrind_unoptimised.run(quantised_models.check_on_a_gpu, make, seed)
 
 
 def test_conformance(oclgrind, case):

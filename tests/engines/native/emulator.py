@@ -36,15 +36,17 @@ class EmulatedEngine(NamedTuple):
     """Its kernels have no C library to call."""
 
     folder: object
+    processor: object = LINUX_ON_ARM
 
     def compile(self, program):
-        module = compiler.generate(program, LINUX_ON_ARM.target, LLVMPrinter(LINUX_ON_ARM))
-        return _Executable(module, self.folder)
+        module = compiler.generate(program, self.processor.target, LLVMPrinter(self.processor))
+        return _Executable(module, self.folder, self.processor)
 
 
 class _Executable(NamedTuple):
     module: object
     folder: object
+    processor: object
 
     def run(self, inputs, sizes):
         module, value_of = self.module, evaluator(sizes)
@@ -86,7 +88,7 @@ class _Executable(NamedTuple):
         from onnx_plaidml.engines.native import jit
 
         folder = self.folder
-        code = jit.object_code(f"{self.module.source}\n{main}", LINUX_ON_ARM)
+        code = jit.object_code(f"{self.module.source}\n{main}", self.processor)
         (folder / "kernels.o").write_bytes(code)
         (folder / "start.s").write_text(_START.format(size=memory.size))
         memory.tofile(folder / "memory")

@@ -10,8 +10,10 @@ _AVX = _SSE2 | {"sse4.2", "avx"}
 _AVX2 = _AVX | {"avx2", "fma", "f16c"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 X86_LEVELS = {"SSE2": _SSE2, "AVX": _AVX, "AVX2": _AVX2, "AVX-512": _AVX512}
+VNNI = {"AVX-VNNI": _AVX2 | {"avxvnni"}, "AVX-512 VNNI": _AVX512 | {"avx512vnni"}}
 
 LINUX_ON_ARM = Processor("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset())
+ARM_WITH_DOT_PRODUCTS = Processor(LINUX_ON_ARM.triple, "neoverse-n1", frozenset({"dotprod"}))
 FOREIGN = {
     "Linux on Arm": LINUX_ON_ARM,
     "macOS on Arm": Processor("arm64-apple-darwin", "apple-m1", frozenset()),

@@ -21,6 +21,7 @@ from onnx_plaidml.tile.algebra import Quotient
 from onnx_plaidml.tile.integers import Atom, Operation, terms_of
 
 QUAD = 4
+_MOST_LANES = 16
 _EACH_BYTE = 0x01010101
 _TERMS_IN_A_PLAIN_BLOCK = 32
 
@@ -149,6 +150,9 @@ def decoding_of(problem: Product) -> Decoding | None:
     if not is_plain or not all(isinstance(index.extent, int) for index in indexes):
         return None
     periods = {leaf: _period(leaf, axis) for leaf in _leaves(weights, problem.column)}
+    for leaf, period in list(periods.items()):
+        if period == 1 and _period(leaf, problem.column) % _MOST_LANES == 0:
+            del periods[leaf]  # blocks run along the columns, so a vector has just one
     codes = [leaf for leaf, period in periods.items() if period == 1]
     if len(codes) != 1 or codes[0].dtype not in BYTES:
         return None

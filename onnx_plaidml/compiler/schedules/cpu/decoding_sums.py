@@ -70,10 +70,11 @@ class DecodingSums:
             cells = [k.variable("word", v.load(x, word * lanes, lanes)) for x in pointers]
             with k.loop("term", count, unrolled=True) as term:
                 here = {decoding.axis: block * words.block + word * words.per_word + term}
-                vectors = [
-                    k.variable("weights", decoding.weights(words.code(cell, term), own, at | here))
-                    for cell, own in zip(cells, parameters, strict=True)
-                ]
+                vectors = []
+                for cell, own, panel in zip(cells, parameters, tile.panels, strict=True):
+                    place = at | here | {decoding.problem.column: panel * lanes}
+                    weights = decoding.weights(words.code(cell, term), own, place)
+                    vectors.append(k.variable("weights", weights))
                 for value, row in zip(data, sums, strict=True):
                     scalar = v.substitute(value, here)
                     for total, vector in zip(row, vectors, strict=True):

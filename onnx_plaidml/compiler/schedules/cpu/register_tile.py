@@ -17,7 +17,7 @@ from onnx_plaidml.compiler.schedules.common.panels import Panels
 from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.cpu.tiling import Footprint, Tiling
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.tile import Index, Size, least, product
+from onnx_plaidml.tile import Index, Size, ceil_divide, least, product
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.integers import indexes_in
 from onnx_plaidml.tile.sizes import estimate, unravel
@@ -94,13 +94,17 @@ class RegisterTile:
             for _ in range(tiling.rows)
         ]
 
-    def pointers(self, panels: Panels, step: Size) -> list[Buffer]:
-        """To the weights of each vector, `step` vectors in. Those past the end repeat the last."""
-        vectors = self.tiling.vectors
+    @functools.cached_property
+    def panels(self) -> Sequence[Size]:
+        """Each vector's. Those past the end repeat the last one."""
+        vectors, lanes = self.tiling.vectors, self.tiling.lanes
+        count = ceil_divide(self.problem.column.extent, lanes)
         numbers = [self.column * vectors + n for n in range(vectors)]
-        if panels.count % vectors != 0:
-            numbers = [least(number, panels.count - 1) for number in numbers]
-        starts = (panels.start(self.batch, number) + step * panels.lanes for number in numbers)
+        return numbers if count % vectors == 0 else [least(n, count - 1) for n in numbers]
+
+    def pointers(self, panels: Panels, step: Size) -> list[Buffer]:
+        """To the weights of each vector, `step` vectors in."""
+        starts = (panels.start(self.batch, number) + step * panels.lanes for number in self.panels)
         return [self.k.pointer(panels.buffer, start) for start in starts]
 
     def prefetch(self, panels: Panels, step: Size, number: int = 0) -> None:

@@ -3,6 +3,7 @@
 Each row or column is a line of terms, which move in chunks of 16 bytes whatever their type.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,6 +11,7 @@ from typing import Protocol
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.fast_paths import Layout, MatrixUnit
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.constants import tabulated
 from onnx_plaidml.compiler.ir.decodings import bytes_in
 from onnx_plaidml.compiler.ir.kernel import Address, KernelBuilder, Operation
 from onnx_plaidml.compiler.ir.recipes import InLines
@@ -45,11 +47,15 @@ class Factor:
     lies_along_terms: bool
     is_copied: bool
     """Whether its chunks lie in memory just as the unit takes them."""
+    padding: Value | None = None
+    """The byte that a copied factor has where it is guarded, if that is not 0."""
 
 
 def factors_of(problem: Product, unit: MatrixUnit) -> tuple[Factor, Factor]:
     """The data and the weights. Constant weights are packed so that they can be copied."""
-    data = factor_of(problem.data, problem.depth, problem.rows, unit)
+    data = _padded_codes(problem, unit) or factor_of(
+        problem.data, problem.depth, problem.rows, unit
+    )
     outer = (*problem.batch, problem.column)
     cells = constant_cells(problem.weights, (*outer, *problem.depth))
     if cells is None:
@@ -60,6 +66,17 @@ def factors_of(problem: Product, unit: MatrixUnit) -> tuple[Factor, Factor]:
     packed = InLines(cells, len(outer), int(term.extent), unit.operand)
     weights = v.load(Buffer(unit.operand, product(shape), packed), ravel([*outer, term], shape))
     return data, factor_of(weights, [term], [problem.column], unit)
+
+
+def _padded_codes(problem: Product, unit: MatrixUnit) -> Factor | None:
+    """Terms past the end get the padding too, which the weights' zeros make harmless."""
+    codes = bytes_in(problem.data)
+    if not isinstance(codes, v.Guarded) or not isinstance(codes.outside, v.Literal):
+        return None
+    plain = v.guarded(codes.conditions, codes.inside, v.literal(0, codes.dtype))
+    factor = factor_of(plain, problem.depth, problem.rows, unit)
+    is_copied = factor.is_copied and plain is not codes
+    return dataclasses.replace(factor, padding=codes.outside) if is_copied else None
 
 
 def factor_of(
@@ -108,6 +125,8 @@ class Lines:
         self._value = v.substitute(factor.value, group.batch)
         self._slabs, self._lines, self._chunks = shape
         self._cells, self._offset = memory
+        filling = factor.padding and tabulated(factor.padding, [Index("byte", 4 * CHUNK)])
+        self._filler = filling.buffer if filling else None
         self.is_asynchronous = factor.is_copied and unit.copies_asynchronously
         count = self._lines * self._chunks
         self._is_needed = below(group.thread, count)
@@ -122,12 +141,13 @@ class Lines:
 
     def copy(self, number: Size, slot: Size) -> None:
         """Start to copy the slab with that number. `slot` counts the work-group's own slabs."""
-        k = self._k
+        k, filler = self._k, self._filler
         with k.when(self._is_needed):
             for line, chunk, at in self._pieces:
                 load, conditions = self._copied(number, chunk, at)
-                source = k.pointer(load.buffer, load.address, conditions, load.buffer)
-                is_inside = v.guarded(conditions, v.literal(1, UINT32), v.literal(0, UINT32))
+                source = k.pointer(load.buffer, load.address, conditions, filler or load.buffer)
+                outside = v.literal(filler is not None, UINT32)
+                is_inside = v.guarded(conditions, v.literal(1, UINT32), outside)
                 to = Address(self._cells, self._address(slot, line, chunk), is_written=True)
                 k.instruction(self._unit, Operation.COPY, to, Address(source, 0), is_inside)
 
@@ -206,7 +226,10 @@ class Lines:
         if self._factor.is_copied:
             load, conditions = self._copied(number, chunk, at)
             words = v.Words(load.buffer, load.address, CHUNK)
-            return [_spread(v.guarded(conditions, words, v.literal(0, UINT32)), CHUNK)]
+            byte = self._factor.padding
+            bits = int(byte.number) % 256 if isinstance(byte, v.Literal) else 0
+            outside = v.literal(bits * 0x01010101, UINT32)
+            return [_spread(v.guarded(conditions, words, outside), CHUNK)]
         lanes = access.lanes_along([self._value], self._factor.term)
         offsets = range(0, CHUNK * self._unit.terms_in_a_word, lanes)
         return [_spread(self._terms(number, chunk, at, n, lanes), lanes) for n in offsets]
