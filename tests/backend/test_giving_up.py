@@ -172,7 +172,9 @@ def test_a_token_leaves_a_decoders_cache_where_it_is(name, dtype, on_cpu):
         memories += k.memory, v.memory
     assert len(set(map(id, memories[2:]))) == 2
     for executable in rep._runtime.executables:
-        assert "attention" in [launch.schedule for launch in executable.module.launches]
+        used = {launch.schedule for launch in executable.module.launches}
+        assert "attention" in used
+        assert "token_attention" in used or not rep._runtime.engine.target.is_cpu
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ It packs each block's keys and values into panels. A register tile of rows then 
 turns them into weights and adds the weighted values to its sums, all within the core's cache.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -28,10 +29,10 @@ from onnx_plaidml.compiler.schedules.cpu.attention_blocks import (
     part_length,
     reads_in_place,
 )
-from onnx_plaidml.compiler.schedules.cpu.attention_in_place import BlockInPlace
+from onnx_plaidml.compiler.schedules.cpu.attention_in_place import BlockInPlace, for_one_token
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import FLOAT32, INT32
-from onnx_plaidml.tile import Aggregate, Size, ceil_divide, least
+from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, least
 from onnx_plaidml.tile import Function as F
 
 _QUAD = 4
@@ -39,6 +40,25 @@ _QUAD = 4
 
 
 def schedule(attention: Attention, target: Target) -> list[Kernel]:
+    """A decoder's open compilation also gets kernels for one token. Only one set has work items."""
+    kernels = _kernels(attention, target)
+    if not (token := for_one_token(attention)):
+        return kernels
+    single, is_single = token
+    if not reads_in_place(single, choose_blocks(single, target), target.vector_width):
+        return kernels
+    return [
+        *(_only_if(1 - is_single, kernel, kernel.schedule) for kernel in kernels),
+        *(_only_if(is_single, x, f"token_{x.schedule}") for x in _kernels(single, target)),
+    ]
+
+
+def _only_if(flag: Size, kernel: Kernel, name: str) -> Kernel:
+    grid, work = (Index("wanted", flag, is_axis=False), *kernel.grid), kernel.multiplications
+    return dataclasses.replace(kernel, schedule=name, grid=grid, multiplications=work * flag)
+
+
+def _kernels(attention: Attention, target: Target) -> list[Kernel]:
     k, b, lanes = KernelBuilder(), choose_blocks(attention, target), target.vector_width
     share = Share(k, attention, part_length(attention, b, target))
     rows = _Rows(k, attention, share, b, lanes)

@@ -4,6 +4,8 @@ Packing would cost more than both products. Each key is a few vectors along its 
 and the time goes into fetching the cache from memory.
 """
 
+import dataclasses
+import math
 from collections.abc import Sequence
 
 from onnx_plaidml.compiler.ir import values as v
@@ -14,8 +16,32 @@ from onnx_plaidml.compiler.schedules.common.attending import ZERO, Share
 from onnx_plaidml.compiler.schedules.common.vectors import lane_of, vectorise
 from onnx_plaidml.compiler.schedules.cpu.attention_blocks import Blocks, keys_in_block
 from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
+from onnx_plaidml.tile.algebra import numeric_bounds
+from onnx_plaidml.tile.sizes import has_cache
 
 _LINE_BYTES = 64
+
+
+def for_one_token(attention: Attention) -> tuple[Attention, Size] | None:
+    """If a decoder's tokens are open: the step for just one, and 1 if that is so, or else 0."""
+    rows = attention.row.extent
+    if not has_cache(rows):
+        return None
+    members = math.gcd(*integers.terms_of(rows).values())
+    if numeric_bounds(tokens := rows // members)[0] > 1:
+        return None
+    row = Index("query", members, is_axis=False)
+    cell: dict[Index, Size] = {attention.row: row if members > 1 else 0}
+    axes = (*attention.batch, row, attention.column)
+    single = dataclasses.replace(
+        attention,
+        row=row,
+        queries=v.substitute(attention.queries, cell),
+        score=v.substitute(attention.score, cell),
+        result=dataclasses.replace(attention.result.at(cell), axes=axes),
+        own_key=integers.substitute(attention.own_key, cell),
+    )
+    return single, 2 * least(tokens, 1) - least(tokens, 2)
 
 
 class BlockInPlace:
