@@ -1,6 +1,11 @@
 """Export PyTorch models to ONNX with their sizes left open. Each function writes one model."""
 
+import shutil
+import subprocess
+import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 import models
 import numpy as np
@@ -8,6 +13,7 @@ import timm
 import torch
 import torchvision
 import transformers
+from huggingface_hub import hf_hub_download
 from torch import nn
 
 
@@ -66,15 +72,59 @@ class _WithFlatCache(nn.Module):
 
 def distilgpt2_kv(path):
     network = transformers.GPT2LMHeadModel.from_pretrained(models.GPT2, attn_implementation="eager")
-    parts = [f"{layer}.{part}" for layer in range(6) for part in ("key", "value")]
+    _with_cache(network, path, "past", layers=6, heads=12)
+
+
+def _with_cache(network, path, past, layers, heads):
+    parts = [f"{layer}.{part}" for layer in range(layers) for part in ("key", "value")]
     positions = torch.arange(4, 7)[None]
     sample = [positions, torch.ones(1, 7, dtype=torch.int64), positions.clone()]
-    sample += [torch.randn(1, 12, 4, 64) for _ in parts]
+    sample += [torch.randn(1, heads, 4, 64) for _ in parts]
     new, total = {0: "batch", 1: "new"}, {0: "batch", 1: "total"}
     inputs = {"input_ids": new, "attention_mask": total, "position_ids": new}
-    inputs |= {f"past.{part}": {0: "batch", 2: "past"} for part in parts}
+    inputs |= {f"{past}.{part}": {0: "batch", 2: "past"} for part in parts}
     outputs = {"logits": new} | {f"present.{part}": {0: "batch", 2: "total"} for part in parts}
     _traced(_WithFlatCache(network), sample, path, 17, inputs, outputs)
+
+
+def _smol_folder():
+    """Only the files that are needed, since the repository also holds gigabytes of exports."""
+    for name in (
+        "config",
+        "generation_config",
+        "special_tokens_map",
+        "tokenizer",
+        "tokenizer_config",
+    ):
+        hf_hub_download(models.SMOL, f"{name}.json")
+    return Path(hf_hub_download(models.SMOL, "model.safetensors")).parent
+
+
+def _built_by_onnxruntime(path, precision):
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = "-i", _smol_folder(), "-o", Path(path).parent, "-c", scratch
+        builder = sys.executable, "-m", "onnxruntime_genai.models.builder"
+        subprocess.run([*builder, *folders, "-p", precision, "-e", "cpu"], stdout=2, check=True)
+
+
+def smol_int4(path):
+    _built_by_onnxruntime(path, "int4")
+
+
+def smol_float32(path):
+    _built_by_onnxruntime(path, "fp32")
+
+
+def smol_int8(path):
+    """Standard operators only: a plain export, quantised dynamically."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    network = transformers.AutoModelForCausalLM.from_pretrained(
+        _smol_folder(), attn_implementation="eager", dtype=torch.float32
+    )
+    _with_cache(network, path, "past_key_values", layers=30, heads=3)
+    quantize_dynamic(path, path, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
+    shutil.copyfile(_smol_folder() / "tokenizer.json", Path(path).with_name("tokenizer.json"))
 
 
 class _Tagger(nn.Module):
@@ -141,5 +191,8 @@ def _first_output(layer, network, picture):
 
 _EXPORTS = {
     function.__name__: function
-    for function in (resnet18, dinov2_small, distilgpt2_kv, lstm_tagger, maskrcnn_opset11)
+    for function in (
+        *(resnet18, dinov2_small, distilgpt2_kv, lstm_tagger, maskrcnn_opset11),
+        *(smol_int4, smol_int8, smol_float32),
+    )
 }

@@ -4,6 +4,7 @@ Each is downloaded or exported when first needed. It is kept as NAME/model.onnx 
 ONNX_PLAIDML_EXAMPLE_MODELS names, or else in the user's cache.
 """
 
+import json
 import os
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ import platformdirs
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RESNET = "timm/resnet18.a1_in1k"
 DINOV2 = "facebook/dinov2-small"
 _DOWNLOADS = {"minilm": "onnx/model.onnx", "minilm_quantized": "onnx/model_quantized.onnx"}
@@ -27,7 +29,7 @@ def path_of(name):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             _make(name, Path(scratch, "model.onnx"))
             # The model comes last, so that one that exists has all its data.
-            for file in sorted(Path(scratch).iterdir(), reverse=True):
+            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "model.onnx"):
                 file.replace(folder / file.name)
     return folder / "model.onnx"
 
@@ -88,3 +90,32 @@ def greedy_tokens(run, prompt, count):
         logits, *cache = run(feeds | dict(zip(names, cache, strict=True)))
         new, seen = [int(np.asarray(logits)[0, -1].argmax())], total
         yield new[0]
+
+
+def empty_cache(folder, inputs):
+    """A decoder's keys and values before its first token, by the names of its inputs."""
+    cache = {}
+    for info in (info for info in inputs if info.name.startswith("past")):
+        _, heads, _, width = info.shape
+        if not isinstance(width, int):  # onnxruntime's builder states it beside the model
+            settings = json.loads(Path(folder, "genai_config.json").read_bytes())
+            width = settings["model"]["decoder"]["head_size"]
+        is_half = "float16" in str(getattr(info, "dtype", None) or info.type)
+        cache[info.name] = np.zeros((1, heads, 0, width), np.float16 if is_half else np.float32)
+    return cache
+
+
+def present_of(past):
+    """The name of the output that continues an input of the cache."""
+    return "present." + past.partition(".")[2]
+
+
+def decoder_feeds(inputs, ids, cache):
+    """What a decoder with these inputs needs for the next tokens."""
+    seen = next(iter(cache.values())).shape[2]
+    feeds = {
+        "input_ids": np.array([ids], np.int64),
+        "attention_mask": np.ones((1, seen + len(ids)), np.int64),
+        "position_ids": np.arange(seen, seen + len(ids), dtype=np.int64)[None],
+    }
+    return {info.name: feeds[info.name] for info in inputs if info.name in feeds} | cache

@@ -122,3 +122,12 @@ def test_mask_rcnn_compiles_for_no_new_count_of_detections(models, on_cpu, rng):
 def test_the_examples_work_as_written(script, line, expected, models, on_cpu, tmp_path):
     printed = subprocess.check_output([sys.executable, EXAMPLES / script], cwd=tmp_path, text=True)
     assert expected in printed.splitlines()[line]
+
+
+def test_the_chat_remembers_its_earlier_turns(models, on_cpu, tmp_path):
+    questions = "What is the capital of France?\nAnd of Italy?\n"
+    command = [sys.executable, EXAMPLES / "chat.py"]
+    printed = subprocess.check_output(command, input=questions, cwd=tmp_path, text=True)
+    first, second = printed.split("> ")[1:3]
+    assert "Paris" in first
+    assert "Rome" in second
