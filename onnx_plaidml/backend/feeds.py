@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from onnx_plaidml.backend.arrays import as_array
+from onnx_plaidml.dtypes import INT64, STRING
 from onnx_plaidml.engines.device_tensor import DeviceTensor, GivenUp, on_host
 from onnx_plaidml.errors import InputError
-from onnx_plaidml.graph import Graph, ValueInfo
+from onnx_plaidml.graph import Graph, ValueInfo, maps
 from onnx_plaidml.plan.declared import binds, require_shape
 
 _MAPPINGS = (dict, Mapping)  # the first is much quicker to recognise
@@ -21,6 +22,7 @@ class Feeder:
     def __init__(self, graph: Graph, check_dimensions: bool = True) -> None:
         self._declared = {info.name: info for info in graph.inputs}
         self.required = tuple(info for info in graph.inputs if info.name not in graph.initializers)
+        self.overridable = tuple(info for info in graph.inputs if info.name in graph.initializers)
         self._shared = _shared_dimensions(self.required) if check_dimensions else {}
         twins: dict[Any, list[str]] = {}
         for info in self.required:
@@ -132,7 +134,22 @@ def _conform(info: ValueInfo, value: Any) -> Any:
     inner = info._replace(containers=info.containers[1:])
     if info.containers[0] == "optional":
         return None if value is None else on_host(_conform(inner, value))
+    if info.containers[0] != "sequence":
+        return _as_map(info, value)
     if not isinstance(value, list | tuple):
         raise InputError(f"input {info.name!r} must be a list, but is {type(value).__name__}")
     # The tensors of a sequence may differ in shape, whatever the model declares.
     return [on_host(_conform(inner._replace(shape=None), item)) for item in value]
+
+
+def _as_map(info: ValueInfo, value: Any) -> maps.Map:
+    if isinstance(value, list) and len(value) == 1:  # onnxruntime takes this for the map itself
+        value = value[0]
+    if not isinstance(value, Mapping) or info.containers[1:]:
+        raise InputError(f"input {info.name!r} must be a dict of scalars, but is {value!r:.60}")
+    key_type = STRING if info.containers[0] == maps.BY_TEXT else INT64
+    keys = as_array(f"keys of {info.name}", list(value), key_type)
+    values = as_array(info.name, list(value.values()), info.dtype)
+    if values.size != len(value):
+        raise InputError(f"input {info.name!r} must have one scalar for each key")
+    return maps.Map(zip(keys.tolist(), values.ravel().tolist(), strict=True), values.dtype)

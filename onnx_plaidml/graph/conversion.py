@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequen
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 
 from onnx_plaidml import blobs, limits
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.errors import ModelError
+from onnx_plaidml.graph import maps
 from onnx_plaidml.graph.aliases import without_identities
 from onnx_plaidml.graph.facts import with_facts
 from onnx_plaidml.graph.model import Graph, Node, ValueInfo
@@ -20,6 +22,8 @@ from onnx_plaidml.graph.tensors import TensorReader, dtype_of
 from onnx_plaidml.parallel import in_threads
 
 _OBSOLETE_ATTRIBUTES = frozenset({"consumed_inputs"})  # a memory hint of the first opsets
+_ASSUMED_OPSET = 21
+"""For a model that imports other domains only. onnxruntime takes its newest."""
 _FunctionId: TypeAlias = tuple[str, str, str]
 
 
@@ -27,6 +31,8 @@ def convert(model: onnx.ModelProto, reader: TensorReader) -> Graph:
     opsets = _opsets(model.opset_import)
     if model.ir_version < 3:  # older than opset imports
         opsets.setdefault("", 1)
+    elif opsets:  # a file that has none at all was cut off before them
+        opsets.setdefault("", _ASSUMED_OPSET)
     context = _Context(Scope(UnusedNames(model.graph)), opsets)
     graph = _Converter(model.functions, reader).graph(model.graph, context)
     for name in graph.captures:
@@ -72,7 +78,7 @@ class _Converter:
         weights |= {t.values.name: self._array(t) for t in proto.sparse_initializer}
         initializers = {scope.define(text(name)): array for name, array in weights.items()}
         given = {*initializers, *(info.name for info in inputs)}
-        nodes = list(self._nodes(proto.node, context))
+        nodes = [n for n in self._nodes(proto.node, context) if not _repeats(n, initializers)]
         for node in nodes:
             for name in given.intersection(filter(None, node.outputs)):
                 raise ModelError(f"{node} defines {name!r}, which is an input or an initializer")
@@ -205,6 +211,15 @@ class _Converter:
             raise limits.exceeded(problem, "function_nodes")
 
 
+def _repeats(node: Node, weights: Mapping[str, Array]) -> bool:
+    """Whether it is a Constant that only says again what an initializer says."""
+    if node.operator != "Constant" or len(node.outputs) != 1 or node.outputs[0] not in weights:
+        return False
+    own, other = node.attributes.get("value"), weights[node.outputs[0]]
+    is_alike = isinstance(own, np.ndarray) and (own.dtype, own.shape) == (other.dtype, other.shape)
+    return is_alike and np.array_equal(own, other, equal_nan=other.dtype.kind == "f")
+
+
 def _raw_value(proto: onnx.AttributeProto) -> Any:
     if proto.type:
         return onnx.helper.get_attribute_value(proto)
@@ -233,9 +248,18 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
 
 def value_info(name: str, type_proto: onnx.TypeProto) -> ValueInfo:
     containers = []
-    while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        containers.append(kind.removesuffix("_type"))
-        type_proto = getattr(type_proto, kind).elem_type
+    while (kind := type_proto.WhichOneof("value")) in (
+        "sequence_type",
+        "optional_type",
+        "map_type",
+    ):
+        if kind == "map_type":
+            is_text = type_proto.map_type.key_type == onnx.TensorProto.STRING
+            containers.append(maps.BY_TEXT if is_text else maps.BY_NUMBER)
+            type_proto = type_proto.map_type.value_type
+        else:
+            containers.append(kind.removesuffix("_type"))
+            type_proto = getattr(type_proto, kind).elem_type
     tensor = (
         type_proto.sparse_tensor_type if kind == "sparse_tensor_type" else type_proto.tensor_type
     )

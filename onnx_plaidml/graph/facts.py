@@ -12,7 +12,8 @@ from onnx_plaidml.graph.model import Graph, Node
 _MAKE_TEXT = {"StringConcat", "StringNormalizer", "StringSplit"}
 _MAKE_NUMBERS = {
     *("Equal", "NonZero", "OptionalHasElement", "RegexFullMatch", "SequenceLength"),
-    *("Shape", "Size", "TfIdfVectorizer"),
+    *("Shape", "Size", "TfIdfVectorizer", "ai.onnx.ml.OneHotEncoder"),
+    "com.microsoft.MurmurHash3",
 }
 
 
@@ -69,6 +70,16 @@ def _makes_text(node: Node) -> bool:
             return str(node.attributes.get("to")) in ("STRING", str(onnx.TensorProto.STRING))
         case "CastLike":
             return 1 in node.text_inputs
+        case "ai.onnx.ml.CastMap":
+            return node.attributes.get("cast_to") == "TO_STRING"
+        case "ai.onnx.ml.LabelEncoder" if node.opset > 1:
+            values = node.attributes.get("values_tensor")
+            is_text = isinstance(values, np.ndarray) and values.dtype == STRING
+            return is_text or "values_strings" in node.attributes
+        case "ai.onnx.ml.LabelEncoder" | "ai.onnx.ml.CategoryMapper":
+            return not node.text_inputs
+        case name if name.startswith("ai.onnx.ml.") and name.endswith("Classifier"):
+            return bool(node.attributes.get("classlabels_strings"))
         case "Constant":
             return any(
                 value.dtype == STRING if isinstance(value, np.ndarray) else "string" in name

@@ -1,6 +1,7 @@
 """The ONNX operators: the registry, and a package for each domain."""
 
 from onnx_plaidml.ops.common.subgraph import Subgraph
+from onnx_plaidml.ops.common.tolerating import noting
 from onnx_plaidml.ops.registry import (
     Implementation,
     Inlined,
@@ -23,6 +24,7 @@ __all__ = [
     "check_supported",
     "for_node",
     "inlined_stages",
+    "noting",
     "random_stream",
     "resolve",
     "stages_of",

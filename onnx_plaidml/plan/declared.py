@@ -1,5 +1,6 @@
 """Shapes as a model declares them: a size may be a name or unknown, and so may the rank."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -17,6 +18,8 @@ def binds(size: int | str | None) -> TypeGuard[str]:
 
 def require_shape(info: ValueInfo, shape: Sequence[int]) -> None:
     if info.shape is None or info.shape == shape:
+        return
+    if info.shape == () and math.prod(shape) == 1:  # programs feed a scalar as a vector of one
         return
     pairs = zip(info.shape, shape, strict=False)
     if len(shape) != len(info.shape) or any(isinstance(a, int) and a != b for a, b in pairs):

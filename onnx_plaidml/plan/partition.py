@@ -29,7 +29,8 @@ def partition(nodes: Sequence[Node], constants: Collection[str]) -> list[list[No
     for node in nodes:
         implementation = ops.resolve(node)
         level = max((level_of.get(name, 0) for name in node.needs), default=0)
-        if implementation.on_host:
+        # The device has no strings, and one would take its whole segment to the host.
+        if implementation.on_host or node.text_inputs:
             level += level % 2
         else:
             for name in _contents_needed(node):

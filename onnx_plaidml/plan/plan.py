@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_plaidml import ops
+from onnx_plaidml import ops, stopping
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.errors import ModelError
 from onnx_plaidml.graph import Graph, Node
@@ -165,6 +165,7 @@ class Plan:
     ) -> list[Any]:
         values = {**inputs, **self._constant_outputs}
         for number, step in enumerate(self.steps):
+            stopping.check()
             arguments = list(map(values.__getitem__, step.inputs))
             if isinstance(step, Segment):
                 spare = given_up and self._spare(number, given_up, values)
@@ -278,4 +279,6 @@ def _forced(names: Sequence[str], constants: Mapping[str, Any], folder: Folder) 
 def _copied(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_copied, value))
+    if isinstance(value, dict):
+        return dict(value)
     return None if value is None else np.array(value, order="C")

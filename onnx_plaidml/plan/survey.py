@@ -22,6 +22,8 @@ class Survey:
     """The nodes that are invalid for the tensors that reach them."""
     unknown: Sequence[Node]
     """The nodes that could not be lowered, for any reason."""
+    off_standard: Mapping[Node, Sequence[str]]
+    """How each of those that ran only by indulgence was read."""
 
 
 def survey(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Survey:
@@ -32,12 +34,13 @@ def survey(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Survey:
         sizes = fixed_sizes(shapes.get(name, declared))
         if sizes is not None and dtype is not None and not containers and name not in constants:
             lowering.tensors[name] = tile.placeholder(name, sizes, dtype)
-    failures, unknown = {}, []
+    failures, unknown, notes = {}, [], {}
     for node in graph.nodes:
         try:
             ops.resolve(node).check(node)
-            if all(_add(stage, lowering, constants) for stage in ops.stages_of(node)):
-                continue
+            with ops.noting() as notes[node]:
+                if all(_add(stage, lowering, constants) for stage in ops.stages_of(node)):
+                    continue
         except ModelError as error:
             failures[node] = error
         except Error:
@@ -46,7 +49,7 @@ def survey(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Survey:
     arrays = (name for name, value in constants.items() if hasattr(value, "shape"))
     tensors = {name: lowering.tensor(name) for name in arrays} | lowering.tensors
     tensors |= {name: tensors[s] for name, s in graph.aliases.items() if s in tensors}
-    return Survey(tensors, failures, unknown)
+    return Survey(tensors, failures, unknown, {node: each for node, each in notes.items() if each})
 
 
 def _add(node: Node, lowering: Lowering, constants: dict[str, Any]) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.ops.common.checks import require, require_one_of
+from onnx_plaidml.ops.common.tolerating import tolerate
 from onnx_plaidml.ops.registry.bounds import require_bounded
 from onnx_plaidml.tile import Index, Shape, Size, Tensor
 
 AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
+_OVERHANG = "the window is larger than the padded input, and is cut to it"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Window:
     """The input cell that an output and a tap select; out of range in the padding."""
     before: Shape
     after: Shape
+    may_overhang: bool = False
+    """Whether a window may reach past the padding."""
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, default: int) -> Sequence[int]:
@@ -50,6 +54,7 @@ def slide(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
     ceil_mode: int = 0,
+    is_pooling: bool = False,
 ) -> Window:
     rank = len(sizes)
     require_one_of("auto_pad", auto_pad, AUTO_PADS)
@@ -60,7 +65,7 @@ def slide(
     pads = per_axis("pads", pads if auto_pad in ("NOTSET", "") else None, 2 * rank, 0)
     before: list[Size] = list(pads[:rank])
     after: list[Size] = list(pads[rank:])
-    counts = []
+    counts, may_overhang = [], bool(ceil_mode)
     for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
         span = (kernel[axis] - 1) * dilations[axis] + 1
         if auto_pad.startswith("SAME"):
@@ -74,6 +79,8 @@ def slide(
             if ceil_mode:  # a last, partial window counts unless it starts in the padding
                 starts = tile.ceil_divide(size + before[axis], stride)
                 count = tile.least(tile.ceil_divide(slack, stride) + 1, starts)
+            elif is_pooling and tolerate(-stride < slack < 0 < size, _OVERHANG):
+                count, may_overhang = 1, True
             # Runtimes round a negative slack differently, unless it leaves exactly no window.
             fits = count >= (0 if size == 0 else 1) or tile.same(slack, -stride)
             require(fits, "the window is larger than the padded input")
@@ -85,4 +92,4 @@ def slide(
         outputs[axis] * strides[axis] + taps[axis] * dilations[axis] - before[axis]
         for axis in range(rank)
     )
-    return Window(outputs, taps, positions, tuple(before), tuple(after))
+    return Window(outputs, taps, positions, tuple(before), tuple(after), may_overhang)

@@ -23,7 +23,7 @@ from onnx_plaidml.ops.registry.streams import RandomStream
 from onnx_plaidml.ops.registry.traits import PerNode, Steering
 from onnx_plaidml.tile import Size
 
-REVIEWED_OPSETS = {"": 29, "ai.onnx.preview": 1}
+REVIEWED_OPSETS = {"": 29, "ai.onnx.preview": 1, "ai.onnx.ml": 5}
 """For each domain, the newest opset whose schemas the functions here were checked against."""
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,7 +59,7 @@ class Measure:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stage(Node):
-    """One of the two nodes that stand for a measured one."""
+    """A node that stands for a part of another's work."""
 
     original: Node
     measures: bool = False
@@ -94,6 +94,8 @@ class Implementation:
     """Imports the optional package that a node needs, so that `prepare` reports a missing one."""
     left_out: Callable[[Node], str | None] | None = None
     """Names the variant that a node asks for, if it is not implemented."""
+    parts: Callable[[Node], Sequence[Node]] | None = None
+    """Nodes that do a node's work together. The first one's place counts as the node's own."""
     any_size: PerNode[bool] = False
     """Whether the lowering is right for a size that stays an expression while it is 0 or 1."""
     any_batch: bool = False
@@ -251,6 +253,14 @@ def register(name: str, since: int, *, domain: str = "", **traits: Any) -> Calla
     return decorate
 
 
+def same_as(name: str, version: int, domain: str) -> None:
+    """Give a domain the standard operator of that name, as it is in that version."""
+    domains.load("")
+    standard = serving(_REGISTRY["", name], version)
+    assert standard
+    _REGISTRY[domain, name] = {1: dataclasses.replace(standard, since=1)}
+
+
 def _full_name(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{getattr(function, '__qualname__', function)}"
 
@@ -299,17 +309,21 @@ def resolve(node: Node) -> Implementation:
 
 def stages_of(node: Node) -> list[Node]:
     """The node itself, or its Stages if its operator has a Measure."""
-    measure = resolve(node).measure
-    if measure is None:
+    implementation = resolve(node)
+    if implementation.parts and (parts := implementation.parts(node))[0] is not node:
+        return [_stage(parts[0], node), *parts[1:]]
+    if (measure := implementation.measure) is None:
         return [node]
     result = f"measure\0{node.outputs}" if measure.when(node) else ""
-    stage = Stage(
-        **{field.name: getattr(node, field.name) for field in dataclasses.fields(Node)},
-        original=node,
-    )
+    stage = _stage(node, node)
     first = dataclasses.replace(stage, outputs=(result,), measures=True)
     second = dataclasses.replace(stage, inputs=(*node.inputs, result))
     return [first, second] if result else [second]
+
+
+def _stage(node: Node, original: Node) -> Stage:
+    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(Node)}
+    return Stage(**fields, original=original)
 
 
 def serving(versions: Mapping[int, Implementation], version: int) -> Implementation | None:

@@ -4,7 +4,12 @@ import importlib
 import pkgutil
 
 _OPS = "onnx_plaidml.ops"
-_PACKAGES = {"": "standard", "ai.onnx.preview": "standard", "com.microsoft": "microsoft"}
+_PACKAGES = {
+    "": "standard",
+    "ai.onnx.preview": "standard",
+    "ai.onnx.ml": "ml",
+    "com.microsoft": "microsoft",
+}
 _FOR_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 _loaded: set[str] = set()
 

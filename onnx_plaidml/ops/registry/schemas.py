@@ -105,6 +105,8 @@ def _input_kinds(domain: str, name: str, opset: int) -> list[set[str]]:
 
 def _kinds_in(type_text: str) -> list[str]:
     kinds = ["an empty optional"] if type_text.startswith("optional") else []
+    if type_text.startswith("map("):
+        return ["a map"]
     if "seq(" in type_text:
         return [*kinds, "a sequence"]
     return [*kinds, "a tensor of strings" if "string" in type_text else "a tensor of numbers"]
@@ -113,4 +115,6 @@ def _kinds_in(type_text: str) -> list[str]:
 def _kind_of(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return "a tensor of strings" if value.dtype == STRING else "a tensor of numbers"
+    if isinstance(value, dict):
+        return "a map"
     return "an empty optional" if value is None else "a sequence"

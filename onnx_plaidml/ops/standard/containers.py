@@ -17,6 +17,7 @@ from onnx_plaidml.ops.common.host_values import (
     require_one_type,
 )
 from onnx_plaidml.ops.common.subgraph import Subgraph
+from onnx_plaidml.ops.common.tolerating import tolerate
 from onnx_plaidml.ops.registry import host_step
 
 _INSERTS_PER_CHECK = 16
@@ -79,7 +80,8 @@ def split_to_sequence(
 ) -> list[Array]:
     axis = axis_of(axis, x.ndim)
     length = x.shape[axis]
-    if split is None:
+    is_unbinding = split is not None and not keepdims and not split.ndim and split == 1
+    if split is None or tolerate(is_unbinding, "keepdims is 0 with a split of 1, and is heeded"):
         rows = np.moveaxis(np.expand_dims(x, axis + 1) if keepdims else x, axis, 0)
         return list(rows) if rows.ndim > 1 else [rows[number, ...] for number in range(length)]
     require(dtypes.is_integer(split.dtype) and split.ndim <= 1, "split must be 0-D or 1-D integers")
@@ -99,6 +101,8 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int = 0)
     require_data(sequence, "the sequence is empty")
     require_one_type(sequence)
     axis = axis_of(axis, sequence[0].ndim + bool(new_axis))
+    if not new_axis:  # as in Concat, an empty piece may have any other sizes
+        sequence = [x for x in sequence if x.size or x.shape[axis:][:1] != (0,)] or sequence[:1]
     shapes = list(dict.fromkeys([x.shape for x in sequence]))
     others = shapes if new_axis else {(len(s), s[:axis], s[axis + 1 :]) for s in shapes}
     require_data(len(others) == 1, f"shapes {shapes[:8]} cannot be joined along axis {axis}")

@@ -47,6 +47,11 @@ def dft(
         y = tile.where(unpaired, y * tile.constant([1, 0][: int(y.shape[2])], y.dtype), y * 2)
     count = n // 2 + 1 if onesided and not inverse else n
     y = _transform(_with_length(y, n), 1 if inverse else -1, count)
+    if int(x.shape[-1]) == 1 and not to_real:
+        # The sign of rounding noise in these two parts would turn a phase from pi to -pi.
+        bins = tile.along(tile.iota(count), 1, 3)
+        is_real = tile.equal(bins, 0) | tile.equal(bins * 2, n)
+        y = tile.where(is_real & tile.constant([False, True]), 0, y)
     y = tile.narrow(y, 2, 0, 1) if to_real else y
     y = y / n if inverse else y
     return tile.move_axis(tile.reshape(y, (*rows.shape[:-2], *y.shape[1:])), x.rank - 2, along)

@@ -3,6 +3,7 @@
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.common.checks import require, require_broadcast, require_rank
 from onnx_plaidml.ops.common.precision import widen
+from onnx_plaidml.ops.common.tolerating import tolerate
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.standard.arithmetic import has_no_broadcast_flag
 from onnx_plaidml.tile import Index, Tensor
@@ -42,6 +43,8 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require_rank("B", b, 2)
+    if tolerate(a.rank == 1, "A is a vector, which counts as one row"):
+        a, transA = tile.reshape(a, (1, *a.shape)), 0
     # A float16 product may be in range only once it is scaled.
     y = multiply(*((a, b) if alpha == 1 else (widen(a), widen(b))), transA, transB)
     terms = [(y, alpha)]

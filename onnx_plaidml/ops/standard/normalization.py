@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from onnx_plaidml import dtypes, tile
-from onnx_plaidml.graph import dtype_of
 from onnx_plaidml.ops.common.checks import (
     axes_of,
     axis_of,
@@ -15,6 +14,7 @@ from onnx_plaidml.ops.common.checks import (
 )
 from onnx_plaidml.ops.common.powers import raised
 from onnx_plaidml.ops.common.precision import float_type, require_float, rounded_once, widen
+from onnx_plaidml.ops.common.tolerating import tolerate
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.ops.standard.batch_normalization import EPSILON
 from onnx_plaidml.ops.standard.reductions import mean_along, sum_along
@@ -33,7 +33,7 @@ def layer_normalization(
 ) -> tuple[Tensor, Tensor, Tensor]:
     axes = range(axis_of(axis, x.rank), x.rank)
     standard, mean, inverse_deviation = _standardized(_stashed(x, stash_type), axes, epsilon)
-    y, stash = tile.demote(_affine(standard, scale, bias), x.dtype), dtype_of(stash_type)
+    y, stash = tile.demote(_affine(standard, scale, bias), x.dtype), _stash(stash_type)
     return y, tile.demote(mean, stash), tile.demote(inverse_deviation, stash)
 
 
@@ -55,7 +55,7 @@ def simplified_layer_normalization(
     x = _stashed(x, stash_type)
     inverse_root = 1 / tile.sqrt(mean_along(x * x, range(axis_of(axis, x.rank), x.rank)) + epsilon)
     y = tile.demote(_affine(x * inverse_root, scale), scale.dtype)
-    return y, tile.demote(inverse_root, dtype_of(stash_type))
+    return y, tile.demote(inverse_root, _stash(stash_type))
 
 
 @operator("InstanceNormalization", since=1)
@@ -132,8 +132,12 @@ def local_response_normalization(
 def _stashed(x: Tensor, stash_type: int) -> Tensor:
     """`x` in the type for its statistics: at least float32, and never narrower than its own."""
     require_float(x)
-    stash = float_type("stash_type", stash_type)
-    return tile.cast(x, stash) if stash == dtypes.FLOAT64 else widen(x)
+    return tile.cast(x, dtypes.FLOAT64) if _stash(stash_type) == dtypes.FLOAT64 else widen(x)
+
+
+def _stash(stash_type: int) -> dtypes.DType:
+    is_unset = tolerate(stash_type == 0, "stash_type is 0, which counts as float32")
+    return dtypes.FLOAT32 if is_unset else float_type("stash_type", stash_type)
 
 
 def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

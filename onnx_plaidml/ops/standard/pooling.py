@@ -39,7 +39,7 @@ def max_pool(
     output_count: int = 1,
 ) -> list[Tensor]:
     require_one_of("storage_order", storage_order, (0, 1))
-    window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode)
+    window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode, True)
     y = _pool(Aggregate.MAX, x, window)
     return [y] if output_count == 1 else [y, _offsets_of_maxima(x, y, window, storage_order)]
 
@@ -76,10 +76,10 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode)
+    window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode, True)
     total = _pool(Aggregate.SUM, x, window)
     is_padded = any(pad != 0 for pad in (*window.before, *window.after))
-    if not ceil_mode and (count_include_pad or not is_padded):
+    if not window.may_overhang and (count_include_pad or not is_padded):
         return total / tile.product(kernel_shape)
     counted, positions = x.shape[2:], window.positions
     if count_include_pad:  # what ceil_mode adds beyond the padding still does not count
@@ -103,7 +103,7 @@ def lp_pool(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     require(p > 0, f"p is {p}; expected a positive number")
-    window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode)
+    window = slide(x.shape[2:], kernel_shape, auto_pad, dilations, pads, strides, ceil_mode, True)
     return raised(_pool(Aggregate.SUM, raised(abs(x), p), window), 1 / p)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from onnx_plaidml import dtypes, tile
 from onnx_plaidml.ops.common.checks import axis_of
 from onnx_plaidml.ops.common.precision import as_real, widen
+from onnx_plaidml.ops.common.tolerating import tolerate
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Aggregate, Function, Size, Tensor
 
@@ -80,6 +81,9 @@ def _register(
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
+        is_scalars_axis = not x.rank and axes and set(map(int, axes)) <= {0, -1}
+        if tolerate(is_scalars_axis, "it reduces a scalar along an axis"):
+            return tile.demote(formula(tile.reshape(x, [1]), [0], False), x.dtype)
         chosen = sorted({axis_of(axis, x.rank) for axis in axes or ()})
         if not chosen and not noop_with_empty_axes:
             chosen = list(range(x.rank))

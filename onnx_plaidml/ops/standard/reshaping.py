@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from onnx_plaidml import tile
 from onnx_plaidml.graph import Node
-from onnx_plaidml.ops.common.checks import axes_of, require, require_one_of, require_rank
+from onnx_plaidml.ops.common.checks import axes_of, axis_of, require, require_one_of, require_rank
+from onnx_plaidml.ops.common.tolerating import tolerate
 from onnx_plaidml.ops.registry import operator
 from onnx_plaidml.tile import Shape, Size, Tensor
 from onnx_plaidml.tile.sizes import agree
@@ -70,9 +71,11 @@ def _names_its_axes(node: Node) -> bool:
 
 @operator("Squeeze", since=13, sizes=["axes"], any_size=_names_its_axes)
 def squeeze(x: Tensor, axes: Shape | None = None) -> Tensor:
-    named = range(x.rank) if axes is None else axes_of(axes, x.rank)
+    named = {axis_of(axis, x.rank) for axis in axes or range(x.rank)}
+    tolerate(axes == (), "axes is empty, which counts as left out")
+    tolerate(axes and len(named) < len(axes), "an axis is named twice")
     ones = {axis for axis in named if tile.same(x.shape[axis], 1)}
-    dropped = ones if axes is None else set(named)
+    dropped = named if axes else ones
     complaint = f"axes {sorted(dropped - ones)} of {tile.describe(x.shape)} do not have size 1"
     require(dropped <= ones, complaint)
     return tile.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])

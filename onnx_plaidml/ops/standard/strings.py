@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -83,18 +84,23 @@ def _re2() -> ModuleType:
     return imported("re2", "google-re2")
 
 
-@register("RegexFullMatch", since=20, on_host=True, import_extra=lambda node: _re2())
-def regex_full_match(x: Array, *, pattern: str = "") -> Array:
+def compiled(pattern: str, longest_match: bool = False) -> Any:
+    """An RE2 expression for UTF-8 bytes."""
     re2 = _re2()
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.longest_match = False, longest_match
     try:
-        expression = re2.compile(_utf8(pattern), options)
+        return re2.compile(utf8(pattern), options)
     except re2.error as error:
         raise ModelError(f"the pattern {pattern!r} is not valid RE2: {error}") from None
-    matches = [expression.fullmatch(_utf8(text)) is not None for text in x.flat]
+
+
+@register("RegexFullMatch", since=20, on_host=True, import_extra=lambda node: _re2())
+def regex_full_match(x: Array, *, pattern: str = "") -> Array:
+    expression = compiled(pattern)
+    matches = [expression.fullmatch(utf8(text)) is not None for text in x.flat]
     return np.array(matches, bool).reshape(x.shape)
 
 
-def _utf8(text: str) -> bytes:
+def utf8(text: str) -> bytes:
     return text.encode(errors="surrogateescape")

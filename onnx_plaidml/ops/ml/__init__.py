@@ -1,0 +1,1 @@
+"""The `ai.onnx.ml` domain. Where its specification is silent, onnxruntime decides."""
