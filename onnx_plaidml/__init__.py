@@ -18,11 +18,27 @@ if TYPE_CHECKING:
     from onnx_plaidml.limits import Limits
     from onnx_plaidml.session import (
         ExecutionMode,
+        ExecutionOrder,
         GraphOptimizationLevel,
         InferenceSession,
+        IOBinding,
+        ModelMetadata,
+        NodeArg,
+        OrtValue,
+        RunOptions,
         SessionOptions,
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
         get_available_providers,
+        get_build_info,
+        get_device,
+        preload_dlls,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+        set_seed,
     )
+    from onnx_plaidml.session.replacing import replace_onnxruntime
 
 __version__ = "1.0.0"
 
@@ -31,22 +47,39 @@ __all__ = [
     "DeviceNotFoundError",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "FallbackWarning",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "LimitError",
     "Limits",
     "ModelError",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
     "SessionOptions",
     "UnsupportedError",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "preload_dlls",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
 ]
+_HOMES = {"Limits": "limits", "replace_onnxruntime": "session.replacing"}
 
 
 def __getattr__(name: str) -> Any:
     """The other names need NumPy or onnx, so they are imported on first use."""
     if name in __all__:
-        module = "limits" if name == "Limits" else "session"
+        module = _HOMES.get(name, "session")
         return getattr(importlib.import_module(f"onnx_plaidml.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -167,7 +167,7 @@ def restore(graph: Graph, request: Request) -> PlaidMLBackendRep:
     A pool's worker that raises while it reads its task dies, and the caller waits for ever.
     """
     try:
-        return _prepared(graph, request)
+        return prepared(graph, request)
     except Exception:
         return _Unprepared(graph, request)
 
@@ -181,11 +181,11 @@ class _Unprepared(PlaidMLBackendRep):
     def __getattr__(self, name: str) -> Any:
         is_state = name.startswith("_") and not name.endswith("_")
         if is_state and "_plan" not in vars(self):
-            vars(self).update(vars(_prepared(self._graph, self._request)))
+            vars(self).update(vars(prepared(self._graph, self._request)))
         return object.__getattribute__(self, name)
 
 
-def _prepared(graph: Graph, request: Request) -> PlaidMLBackendRep:
+def prepared(graph: Graph, request: Request) -> PlaidMLBackendRep:
     check_supported(graph)
     return PlaidMLBackendRep(graph, Runtime(request.open()), request)
 

@@ -13,6 +13,7 @@ _SECTIONS = {
     "Run a model": {
         "devices": "List the usable devices.",
         "run": "Run a model once and summarise its outputs.",
+        "exec": "Run a Python program with onnx-plaidml in onnxruntime's place.",
     },
     "Will it run?": {
         "check": "List invalid and unsupported nodes, and those that run on the host.",
@@ -23,6 +24,7 @@ _SECTIONS = {
         "selftest": "Check a device and its driver, and print a report.",
         "verify": "Run an ONNX test-data folder and compare.",
         "compare": "Name the first node that diverges from onnxruntime or another device.",
+        "nan": "Name the first node that gives a NaN or an infinity.",
     },
     "Where does the time go?": {
         "bench": "Measure compile time, run time and memory.",

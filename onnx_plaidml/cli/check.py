@@ -1,5 +1,6 @@
 """`onnx-plaidml check`."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,13 @@ from onnx_plaidml.tile import Constant
 from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.formats import format_of
 
+_TITLES = {
+    "unsupported": "Not supported",
+    "invalid": "Invalid",
+    "off_standard": "Off the standard, but read as onnxruntime reads them",
+    "host": "On the host",
+}
+
 
 @click.command()
 @options.model
@@ -39,7 +47,8 @@ def check(
 ) -> None:
     """Say whether MODEL can run, without compiling it. Exits with 1 if it cannot.
 
-    Lists every invalid or unsupported node, in subgraphs too, and those that run on the host.
+    Counts by operator the nodes that are invalid, unsupported or off the standard, in subgraphs
+    too, and those that run on the host. --json lists each.
     Shapes are checked where the inputs' shapes are fixed or given. With a device or an engine,
     nodes whose types it lacks count as running on the host.
 
@@ -48,7 +57,7 @@ def check(
       onnx-plaidml check model.onnx
       onnx-plaidml check model.onnx --shape input=1,3,224,224 --json
     """
-    report: dict[str, Any] = {"unsupported": [], "invalid": [], "host": []}
+    report: dict[str, Any] = {kind: [] for kind in _TITLES}
     try:
         file = ModelFile.open(model)
         graph = file.graph
@@ -72,7 +81,7 @@ def check(
 
 
 def _verdicts(graph: Graph, known: Survey, engine: Engine | None) -> dict[str, Any]:
-    report: dict[str, Any] = {"unsupported": [], "invalid": [], "host": []}
+    report: dict[str, Any] = {kind: [] for kind in _TITLES}
     live = set(needed_nodes(graph.nodes, [graph.source_of(info.name) for info in graph.outputs]))
     main = set(graph.nodes)
     in_segments = _in_segments(graph, live) if not engine or engine.runs_loops else set()
@@ -86,6 +95,8 @@ def _verdicts(graph: Graph, known: Survey, engine: Engine | None) -> dict[str, A
             kind = "invalid" if isinstance(error, ModelError) else "unsupported"
             report[kind].append(_entry(node) | {"reason": str(error).removeprefix(f"{node}: ")})
             continue
+        notes = known.off_standard.get(node, ())
+        report["off_standard"] += (_entry(node) | {"reason": note} for note in notes)
         names = (*node.inputs, *node.outputs) if node in main else ()
         tensors = [known.tensors.get(name) for name in names if name]
         is_folded = tensors and all(isinstance(t, Constant) for t in tensors) and not node.subgraphs
@@ -131,13 +142,19 @@ def _show(report: Mapping[str, Any], complaint: str | None) -> None:
     say(
         f"ONNX's checker objects: {complaint}" if complaint else "ONNX's checker accepts the model."
     )
-    titles = {"unsupported": "Not supported", "invalid": "Invalid", "host": "On the host"}
-    for kind, title in titles.items():
-        if entries := report[kind]:
-            say(f"{title}, {counted(len(entries), 'node')}:")
+    for kind, title in _TITLES.items():
+        groups = collections.defaultdict(list)
+        for e in report[kind]:
+            groups[e["operator"], e["opset"], e.get("reason", "")].append(e["node"])
+        if groups:
+            say(f"{title}, {counted(len(report[kind]), 'node')}:")
             say_table(
-                (e["operator"], f"opset {e['opset']}", e["node"], e.get("reason", ""))
-                for e in entries
+                (operator, f"opset {opset}", _first_of(names), reason)
+                for (operator, opset, reason), names in groups.items()
             )
     if not any(report.values()):
         say("Every node is supported, and none runs on the host.")
+
+
+def _first_of(names: Sequence[str]) -> str:
+    return f"{len(names):,} nodes, from {names[0]} on" if names[1:] else names[0]

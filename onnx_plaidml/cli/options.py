@@ -58,6 +58,12 @@ inputs = click.option(
     help="An input from a .npy, .npz or .pb file. NAME= may be left out if it is evident.",
 )
 random = click.option("--random", is_flag=True, help="Use seeded values for inputs not given.")
+nodes = click.option(
+    "--nodes",
+    "span",
+    metavar="FIRST:LAST",
+    help="Search only these nodes, by name or by number from 0. Either end may be left out.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 output = click.option(
     "-o",

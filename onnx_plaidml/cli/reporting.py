@@ -25,6 +25,11 @@ def say(*lines: str) -> None:
         click.echo(printable(line))
 
 
+def say_step(text: str) -> None:
+    """On standard error, so that a long search shows that it is alive."""
+    click.echo(f"{printable(text)} ...", err=True)
+
+
 def say_table(rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
     """Indented columns. Those numbered in `right` are aligned to the right."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]

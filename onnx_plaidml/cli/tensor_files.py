@@ -24,7 +24,7 @@ def read_inputs(arguments: Iterable[str], inputs: Sequence[ValueInfo]) -> dict[s
     names = [info.name for info in inputs]
     for argument in arguments:
         name, path = _split(argument, names)
-        stored = _read(path)
+        stored = _read(path, [name] if name is not None else names)
         if name is not None:
             if name not in stored and len(stored) != 1:
                 raise InputError(f"{str(path)!r} has no array {name!r}, only {list(stored)}")
@@ -59,8 +59,11 @@ def _expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises for an unknown user)
 
 
-def _read(path: Path) -> dict[str, Array]:
-    """The arrays in a file by their stored names; "" if one has none."""
+def _read(path: Path, wanted: Sequence[str] = ()) -> dict[str, Array]:
+    """The arrays in a file by their stored names; "" if one has none.
+
+    If an archive has all that are `wanted`, whatever else it holds is not read.
+    """
     with _reading(path):
         if path.suffix.lower() == ".pb":
             tensor = onnx.TensorProto.FromString(path.read_bytes())
@@ -72,7 +75,10 @@ def _read(path: Path) -> dict[str, Array]:
                 raise ValueError("it is not a .npy, .npz or .pb file")
             file.seek(0)
             loaded = np.load(file, allow_pickle=False)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return {"": loaded}
+            names = wanted if wanted and set(wanted) <= set(loaded) else loaded
+            arrays = {name: loaded[name] for name in names}
         if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
             raise ValueError("it is a ZIP archive, but not one of NumPy arrays")
         return arrays

@@ -21,6 +21,8 @@ class Difference:
     """As a share of the largest expected value. Infinite unless floats differ by a number."""
     absolute: float | None
     text: str
+    nans: int = 0
+    """The values that are NaN on both sides, and so were not compared."""
 
 
 SAME = Difference(0, 0, "identical")
@@ -36,6 +38,8 @@ def default_tolerance(graph: Graph) -> float:
 def difference(got: Any, want: Any) -> Difference:
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
         return max(map(difference, got, want), key=lambda d: d.relative, default=SAME)
+    if isinstance(got, dict) and isinstance(want, dict) and got.keys() == want.keys():
+        return difference(*(np.array([each[key] for key in want]) for each in (got, want)))
     if _kind(got) != _kind(want):
         return Difference(math.inf, None, f"{_kind(got)} instead of {_kind(want)}")
     if got is None:
@@ -51,14 +55,16 @@ def difference(got: Any, want: Any) -> Difference:
     ours[~finite] = theirs[~finite] = 0
     with np.errstate(all="ignore"):
         errors, sizes = np.abs(ours - theirs), np.abs(theirs)
+    missing = int(np.count_nonzero(np.isnan(want.astype(wide))))
+    note = f"{missing:,} of {want.size:,} values are NaN in both"
     if not errors.any():
-        return SAME
+        return Difference(0, 0, note, missing) if missing else SAME
     scale = sizes.max(initial=0, where=sizes < _MASK_LEVEL) or sizes.max() or 1
     shares = errors / np.maximum(sizes, scale)
     worst = int(shares.argmax())
     relative, absolute = float(shares[worst]), float(errors[worst])
     text = f"error {absolute:.3g} ({relative:.2g} relative), {_cell(got, want, worst)}"
-    return Difference(relative, absolute, text)
+    return Difference(relative, absolute, f"{text}; {note}" if missing else text, missing)
 
 
 def _mismatches(got: dtypes.Array, want: dtypes.Array, unlike: dtypes.Array) -> Difference:
@@ -78,4 +84,6 @@ def _cell(got: dtypes.Array, want: dtypes.Array, offset: int) -> str:
 def _kind(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{dtypes.name_of(value.dtype)} {list(value.shape)}"
+    if isinstance(value, dict):
+        return f"a map with the keys {list(value)}"
     return "none" if value is None else f"a sequence of {len(value)}"

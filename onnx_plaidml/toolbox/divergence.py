@@ -3,21 +3,26 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import onnx
 
+from onnx_plaidml import ops
 from onnx_plaidml.backend.request import Request
-from onnx_plaidml.graph import ValueInfo
+from onnx_plaidml.graph import Graph, Node, ValueInfo, maps
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.toolbox import protos
 from onnx_plaidml.toolbox.differences import Difference, difference
 from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.runners import Fetch, prepared
+from onnx_plaidml.toolbox.sweeps import Sweep
 
 _FINER = 30
 """By how much the tolerance shrinks in the search for a small fault that a later node magnifies."""
 _MAX_TRIALS = 8
+
+
+Cause: TypeAlias = Literal["node", "inputs", "fusion", "random"]
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,10 @@ class Divergence:
     tensor: str
     difference: Difference
     inputs: Mapping[str, Difference]
-    cause: Literal["node", "inputs", "fusion"]
+    cause: Cause
     """'node' if it also differs alone, on the reference's inputs; 'inputs' if it does not;
-    'fusion' if it differs only while the tensors before it are not fetched."""
+    'fusion' if it differs only while the tensors before it are not fetched;
+    'random' if it draws random numbers."""
 
 
 @dataclass
@@ -39,23 +45,39 @@ class Search:
     theirs: Fetch
     feeds: Mapping[str, Any]
     tolerance: float
+    sweep: Sweep
 
     def first(self, outputs: Sequence[str], are_wrong: bool) -> Divergence | None:
         """The first node that diverges among those that lead to `outputs`."""
         nodes, read = protos.needed(self.file.proto.graph.node, outputs)
-        names = [name for node in nodes for name in node.output if name in read]
-        if not names:
+        expected: dict[str, Any] = {}
+        gaps: dict[str, Difference] = {}
+
+        def differs(names: Sequence[str]) -> list[str]:
+            expected.update(self.theirs(names))
+            gaps.update((n, difference(got, expected[n])) for n, got in self.ours(names).items())
+            return [name for name in names if gaps[name].relative > self.tolerance]
+
+        # An error that matters lasts, so samples tell where to look. Any other needs a full sweep.
+        found = self.sweep.narrowed(nodes, read, differs) if are_wrong else self.sweep.within(nodes)
+        if not (names := self.sweep.names_around(found, nodes, read)):
             return None
-        expected = self.theirs(names)
-        gaps = {name: difference(got, expected[name]) for name, got in self.ours(names).items()}
-        suspect = next((node for node in nodes if _worst(node, gaps, self.tolerance)), None)
+        differs(names)
+        suspect = next((node for node in found if _worst(node, gaps, self.tolerance)), None)
         if suspect is None:
-            return self._bisect(nodes, outputs, expected, gaps) if are_wrong else None
+            is_whole = len(self.sweep.within(nodes)) == len(nodes)
+            return self._bisect(nodes, outputs, expected, gaps) if are_wrong and is_whole else None
+        if is_random(suspect, self.file.graph):
+            return _divergence(suspect, gaps, "random")
         earlier = protos.needed(nodes, protos.reads(suspect))[0]
+        made = {name for node in earlier for name in node.output}
         finer = self.tolerance / _FINER
         trials = [(suspect, self.tolerance)]
         trials += [(node, finer) for node in earlier if _worst(node, gaps, finer)][:_MAX_TRIALS]
         for node, tolerance in trials:
+            self.sweep.report(f"Running {protos.name_of(node)!r} alone")
+            if wanted := [n for n in protos.reads(node) if n in made and n not in expected]:
+                expected.update(self.theirs(wanted))
             if _worst(node, self._alone(node, expected), tolerance):
                 return _divergence(node, gaps, "node")
         return _divergence(suspect, gaps, "inputs")
@@ -91,10 +113,12 @@ class Search:
     ) -> Divergence | None:
         """Fetching every tensor undoes fusion, so fetch those of one node at a time."""
         found = None
-        suspects = protos.needed(nodes, outputs[:1])[0]
+        suspects, read = protos.needed(nodes, outputs[:1])
         while suspects:
             middle = suspects[len(suspects) // 2]
-            names = [name for name in middle.output if name in expected]
+            self.sweep.report(f"Fetching one node at a time: {len(suspects):,} are left")
+            names = [name for name in middle.output if name in read]
+            expected = {**expected, **(self.theirs(names) if set(names) - {*expected} else {})}
             fused = {name: difference(v, expected[name]) for name, v in self.ours(names).items()}
             before = set(map(id, protos.needed(nodes, names)[0]))
             if _worst(middle, fused, self.tolerance):
@@ -105,7 +129,21 @@ class Search:
         return found
 
 
+def is_random(proto: onnx.NodeProto, graph: Graph) -> bool:
+    """Whether it, or a node in its subgraphs, draws random numbers."""
+    own = (node for node in graph.nodes if set(node.outputs) & {*filter(None, proto.output)})
+    return any(map(_draws, own))
+
+
+def _draws(node: Node) -> bool:
+    inner = (each for graph in node.subgraphs.values() for each in graph.all_nodes())
+    return any(ops.resolve(each).random for each in (node, *inner))
+
+
 def _declared(name: str, value: Any) -> ValueInfo:
+    if isinstance(value, dict):
+        keys = maps.BY_TEXT if str in map(type, value) else maps.BY_NUMBER
+        return ValueInfo(name, None, None, (keys,))
     containers = ("optional",) if value is None else ("sequence",) * isinstance(value, list)
     return ValueInfo(name, getattr(value, "dtype", None), None, containers)
 
@@ -120,9 +158,7 @@ def _among(names: Iterable[str], gaps: Mapping[str, Difference]) -> dict[str, Di
     return {name: gaps[name] for name in names if name in gaps}
 
 
-def _divergence(
-    node: onnx.NodeProto, gaps: Mapping[str, Difference], cause: Literal["node", "inputs", "fusion"]
-) -> Divergence:
+def _divergence(node: onnx.NodeProto, gaps: Mapping[str, Difference], cause: Cause) -> Divergence:
     tensor = _worst(node, gaps, 0)
     assert tensor is not None
     return Divergence(node, tensor, gaps[tensor], _among(protos.reads(node), gaps), cause)

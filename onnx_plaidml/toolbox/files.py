@@ -44,14 +44,18 @@ class ModelFile:
                 "bytes in the model's names or notes are not UTF-8, and are read as escapes",
                 stacklevel=1,
             )
-        reader = TensorReader(path.parent, path.resolve().parent)
+        return cls.of(path, proto, TensorReader(path.parent, path.resolve().parent))
+
+    @classmethod
+    def of(cls, path: Path, proto: onnx.ModelProto, reader: TensorReader) -> "ModelFile":
         external = [tensor for _, tensor in protos.tensors(proto) if protos.is_external(tensor)]
         entries = (entry for tensor in external for entry in tensor.external_data)
         locations = {entry.value for entry in entries if entry.key == "location"}
         for tensor in external:
             if protos.size_in_bytes(tensor) < _SMALLEST_EXTERNAL_BYTES:
                 _load(tensor, reader)
-        data_files = [path.parent.joinpath(*PureWindowsPath(name).parts) for name in locations]
+        folder = reader.folder or path.parent
+        data_files = [folder.joinpath(*PureWindowsPath(name).parts) for name in locations]
         return cls(path, proto, reader, data_files)
 
     @functools.cached_property

@@ -36,6 +36,8 @@ def onnxruntime_module() -> Any:
         import onnxruntime
     except ImportError as error:
         raise Error("onnxruntime is not installed; run `pip install onnxruntime`") from error
+    if hasattr(onnxruntime, "__onnx_plaidml__"):
+        raise Error("onnxruntime has been replaced by onnx-plaidml in this process")
     return onnxruntime
 
 

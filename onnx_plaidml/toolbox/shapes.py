@@ -7,16 +7,13 @@ import onnx
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.backend.rep import no_such
-from onnx_plaidml.errors import InputError, ModelError
+from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.graph.conversion import value_info
 from onnx_plaidml.plan.survey import survey
 from onnx_plaidml.toolbox import protos
 from onnx_plaidml.toolbox.files import ModelFile
-
-_LARGEST_READ_BYTES = 1024
-_UNKNOWN_OPERATOR = "Invalid"
-_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError)
+from onnx_plaidml.toolbox.propagation import hide_invalid, hollow, propagated
 
 
 def inferred(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> onnx.ModelProto:
@@ -24,7 +21,7 @@ def inferred(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> onnx.Model
 
     `shapes` may name inputs and inner tensors.
     """
-    model = _hollow(file.proto)
+    model = hollow(file.proto)
     graph = model.graph
     settable = protos.defined(graph) - protos.weight_names(graph)
     for name in shapes.keys() - settable:
@@ -35,7 +32,7 @@ def inferred(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> onnx.Model
     for error in known.failures.values() if shapes else ():
         raise InputError(f"the model does not work with these shapes. {error}")
     failed = {name for node in known.failures for name in node.outputs if name}
-    _hide_invalid(
+    hide_invalid(
         model, failed | {n for n, source in file.graph.aliases.items() if source in failed}
     )
     made = [name for node in graph.node for name in node.output]
@@ -48,8 +45,8 @@ def inferred(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> onnx.Model
     }
     _declare(graph, exact)
     for name in filter(shapes.__contains__, made):
-        _declare(graph, {name: _inner_type(_propagated(model).graph, name, shapes[name])})
-    return _propagated(model)
+        _declare(graph, {name: _inner_type(propagated(model).graph, name, shapes[name])})
+    return propagated(model)
 
 
 def annotate(target: onnx.GraphProto, source: onnx.GraphProto) -> None:
@@ -81,55 +78,6 @@ def type_text(info: ValueInfo | None) -> str:
         sizes = ("?" if s is None or str(s).startswith("unk__") else str(s) for s in info.shape)
         text += f" [{', '.join(sizes)}]"
     return " of ".join((*info.containers, text))
-
-
-def _hollow(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy without large weights, which is quick to hand to ONNX's C++ code."""
-    light = onnx.ModelProto()
-    light.CopyFrom(model)
-    for _, tensor in protos.tensors(light):
-        is_indexes = tensor.data_type in (tensor.INT32, tensor.INT64) and len(tensor.dims) < 2
-        is_read = is_indexes or protos.size_in_bytes(tensor) <= _LARGEST_READ_BYTES
-        if not is_read:
-            protos.clear_data(tensor)
-    # A message gives back its memory only as a whole.
-    return onnx.ModelProto.FromString(light.SerializeToString())
-
-
-def _hide_invalid(model: onnx.ModelProto, failed_results: set[str]) -> None:
-    """ONNX's inference may crash on an invalid node, but it skips an unknown operator."""
-    bodies = [(model.graph.node, model.opset_import)]
-    bodies += ((function.node, function.opset_import) for function in model.functions)
-    for nodes, imports in bodies:
-        opsets = {entry.domain: entry.version for entry in imports}
-        for node in protos.all_nodes(nodes):
-            if _lacks_inputs(node, opsets.get(node.domain, 1)):
-                node.op_type = _UNKNOWN_OPERATOR
-    for node in model.graph.node:
-        if failed_results.intersection(node.output):
-            node.op_type = _UNKNOWN_OPERATOR
-
-
-def _lacks_inputs(node: onnx.NodeProto, opset: int) -> bool:
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
-    except (onnx.defs.SchemaError, TypeError):  # the latter for an opset beyond 32 bits
-        return False
-    optional = schema.FormalParameterOption.Optional
-    pairs = zip(node.input, schema.inputs, strict=False)
-    return len(node.input) < schema.min_input or any(
-        not name and parameter.option != optional for name, parameter in pairs
-    )
-
-
-def _propagated(model: onnx.ModelProto) -> onnx.ModelProto:
-    try:
-        return onnx.shape_inference.infer_shapes(model, data_prop=True)
-    except _ERRORS:
-        try:  # computing with shapes fails on models that are merely unusual
-            return onnx.shape_inference.infer_shapes(model)
-        except _ERRORS as error:
-            raise ModelError(f"shape inference failed: {error}") from error
 
 
 def _set_input_shapes(graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int]]) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 
 import numpy as np
 import onnx
@@ -92,6 +93,49 @@ def test_compare_reads_external_data(cli, plant, tmp_path):
     onnx.save(classifier(), "far/m.onnx", save_as_external_data=True, size_threshold=0)
     plant("Gemm", lambda result: -result)
     assert "'scores' (Gemm)" in cli("compare far/m.onnx", status=1)
+
+
+def chain(length, **special):
+    """Nodes n0, n1 and so on, of which those named have another operator."""
+    steps = (f"n{n} = {special.get(f'n{n}', 'Neg')}(n{n - 1})" for n in range(1, length))
+    return parse(f"g (float[9] x) => (n{length - 1}) {{ n0 = Neg(x) {' '.join(steps)} }}")
+
+
+def test_compare_samples_a_large_model_and_says_so(cli, plant):
+    plant("Sin", lambda result: result + 0.25)
+    text = cli("compare m.onnx", chain(900, n617="Sin", n800="Sin"), status=1)
+    assert "First node that diverges: 'n617' (Sin)" in text
+    assert "Sampling 900 nodes" in text
+    assert int(re.search(r"Fetching (\d+) tensors", text)[1]) < 50
+
+
+def test_compare_takes_a_range_of_nodes(cli, plant):
+    plant("Sin", lambda result: result + 0.25)
+    assert "that range agrees" in cli("compare m.onnx --nodes :n3", chain(9, n4="Sin"), status=1)
+    assert cli("compare m.onnx --nodes 3:5 --json", status=1)["first_divergence"]["node"] == "n4"
+    assert "no node 'n77'" in cli("compare m.onnx --nodes n77:", status=1)
+    assert "none of the 9 nodes" in cli("compare m.onnx --nodes 5:3", status=1)
+
+
+def test_compare_says_that_random_nodes_always_differ(cli):
+    assert "always differ" in cli("compare m.onnx", chain(4, n2="RandomNormalLike"), status=1)
+
+
+def test_nans_are_not_called_identical_and_can_be_traced(cli):
+    text = cli("compare m.onnx", chain(500, n301="Sqrt"))
+    assert "9 of 9 values are NaN in both" in text
+    assert "identical" not in text
+    first = cli("nan m.onnx --json", status=1)["first"]
+    assert (first["node"], first["outputs"]["n301"]["nans"]) == ("n301", 9)
+    assert first["inputs"]["n300"]["greatest"] < 0
+    assert "No node in that range" in cli("nan m.onnx --nodes :300")
+
+
+def test_nan_passes_over_a_mask_only_if_there_is_a_nan_to_find(cli):
+    masked = "g (float[3] x) => (y) {{ m = Add(x, mask) e = Exp(m) y = {}(e, e) }}"
+    mask = np.float32([0, -np.inf, 0])
+    assert "'y' (Div)" in cli("nan m.onnx", parse(masked.format("Div"), mask=mask), status=1)
+    assert "'m' (Add)" in cli("nan m.onnx", parse(masked.format("Mul"), mask=mask), status=1)
 
 
 def test_verify_passes_and_fails_set_by_set(cli):

@@ -40,6 +40,7 @@ def test_the_examples_of_a_command_run(command, tmp_path, cli, opencl, require_e
     if command == "tune":
         monkeypatch.setenv("ONNX_PLAIDML_CACHE_DIR", str(tmp_path / "cache"))
     write_test_folder(tmp_path)
+    (tmp_path / "script.py").write_text("import onnxruntime; print(onnxruntime.get_build_info())")
     before = (tmp_path / "model.onnx").read_bytes()
     lines = "".join(blocks("commands.md", "sh")).splitlines()
     first, *others = [words[1:] for words in map(shlex.split, lines) if words[1] == command]

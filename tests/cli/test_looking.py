@@ -98,3 +98,13 @@ def test_profile_accounts_for_the_work_and_writes_a_trace(cli, opencl):
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     assert {e["name"] for e in events if e["ph"] == "X"} == {k["kernel"] for k in kernels}
     assert "does not time its kernels" in cli("profile m.onnx", status=1)
+
+
+def test_check_counts_by_operator_and_says_what_is_off_the_standard(cli):
+    steps = " ".join(f"n{n + 1} = Unheard(n{n})" for n in range(243))
+    model = parse(f"g (float[1, 2] x) => (n243) {{ n0 = Squeeze<axes = [0, -2]>(x) {steps} }}", 11)
+    lines = cli("check m.onnx", model, status=1).splitlines()
+    assert len(lines) < 9
+    assert any("Unheard" in line and "243 nodes, from n1 on" in line for line in lines)
+    assert any("Squeeze" in line and "named twice" in line for line in lines)
+    assert len(cli("check m.onnx --json", status=1)["unsupported"]) == 243

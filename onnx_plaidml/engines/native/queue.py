@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from onnx_plaidml import stopping
 from onnx_plaidml.compiler.ir.expressions import Evaluator, Expression
 from onnx_plaidml.compiler.ir.module import Launch, Module, Repetition
 from onnx_plaidml.dtypes import Array
@@ -124,6 +125,7 @@ class NativeQueue:
         if is_exiting():
             self.finish()
             stop_if_exiting()
+        stopping.check()
 
     def _rewind(self) -> None:
         run = self._run

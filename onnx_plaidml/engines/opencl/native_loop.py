@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyopencl as cl
 
+from onnx_plaidml import stopping
 from onnx_plaidml.compiler.ir.expressions import Evaluator, Expression
 from onnx_plaidml.compiler.ir.module import Launch, Module, Repetition
 from onnx_plaidml.engines.opencl import loader, pacing
@@ -134,8 +135,10 @@ class NativeLoop:
                 queue.flush()
                 if earlier is not None:
                     earlier.wait()
+                stopping.check()
             elif status == _STOPPED:
                 position = self._after_batch(queue, position)
+                stopping.check()
             elif status == _TOO_MANY_ITEMS or (status in _SHORTAGES and position in self._launches):
                 # pyopencl answers a shortage by collecting garbage and trying again.
                 bound = self._launches[position]
