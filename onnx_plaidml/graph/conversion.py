@@ -216,8 +216,9 @@ def _repeats(node: Node, weights: Mapping[str, Array]) -> bool:
     if node.operator != "Constant" or len(node.outputs) != 1 or node.outputs[0] not in weights:
         return False
     own, other = node.attributes.get("value"), weights[node.outputs[0]]
-    is_alike = isinstance(own, np.ndarray) and (own.dtype, own.shape) == (other.dtype, other.shape)
-    return is_alike and np.array_equal(own, other, equal_nan=other.dtype.kind == "f")
+    if not isinstance(own, np.ndarray) or own.dtype != other.dtype:
+        return False
+    return np.array_equal(own, other, equal_nan=other.dtype.kind == "f")
 
 
 def _raw_value(proto: onnx.AttributeProto) -> Any:

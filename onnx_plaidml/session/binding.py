@@ -121,4 +121,4 @@ def _at(device_type: str, element_type: Any, shape: Sequence[int], address: int)
     if dtype.hasobject or min(shape, default=0) < 0 or (size and not address):
         raise InputError(f"{dtype.name}{shape} cannot be bound at the address {address}")
     cells = (ctypes.c_byte * size).from_address(address) if size else bytearray()
-    return OrtValue(np.frombuffer(cells, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(cells), dtype).reshape(shape))

@@ -16,7 +16,8 @@ def tolerate(is_off: object, note: str) -> bool:
 
 @contextlib.contextmanager
 def noting() -> Iterator[list[str]]:
-    token = _notes.set(notes := [])
+    notes: list[str] = []
+    token = _notes.set(notes)
     try:
         yield notes
     finally:

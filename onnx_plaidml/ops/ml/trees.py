@@ -126,8 +126,12 @@ class _Listing:
         require(np.diff(self._sorted).all(), "a tree has two nodes with one number")
         self._links = np.where(inner, np.cumsum(inner) - 1, -np.cumsum(~inner))
         self.branches = Branches(
-            *(self._links[firsts], features[inner], modes[inner], splits[inner]),
-            *(self._link(trees[inner], side[inner]) for side in (if_true, if_false)),
+            roots=self._links[firsts],
+            features=features[inner],
+            modes=modes[inner],
+            splits=splits[inner],
+            if_true=self._link(trees[inner], if_true[inner]),
+            if_false=self._link(trees[inner], if_false[inner]),
             missing_is_true=missing[inner],
         )
 

@@ -80,7 +80,7 @@ class _Group:
         first = unit.left.cell(self._lane, 0)[1]
 
         def term(row: _Row, at: Size) -> Value:
-            cell = self.batch | {attention.row: row.at, channel: at}
+            cell = self._share.batch | {attention.row: row.at, channel: at}
             query = v.substitute(attention.queries, cell)
             return v.guarded(below(at, channel.extent), query, v.literal(0, query.dtype))
 
@@ -134,7 +134,7 @@ class _Group:
         k, attention, scores = self.k, self._attention, []
         for n, product in enumerate(products):
             key = first_key + self._column(n)
-            cell = self.batch | {attention.row: row.at, attention.key: key}
+            cell = self._share.batch | {attention.row: row.at, attention.key: key}
             score = v.replace(v.substitute(attention.score, cell), {PRODUCT: product})
             exists = below(key, attention.key.extent)
             scores.append(k.variable("score", v.guarded(exists, score, HIDDEN)))
