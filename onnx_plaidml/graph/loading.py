@@ -34,7 +34,9 @@ _IMPOSTORS = {
     rb"\s*<": "a web page; download the raw file",
     rb'\s*\{\s*"(ir_version|irVersion)"': "a model as JSON; `onnx-plaidml convert` makes it binary",
     rb'\s*\{\s*"': "JSON, such as a server's error message or a model's configuration",
-    rb"PK\x03\x04.{26}[^\0]*?data\.pkl": "a ZIP archive, a PyTorch checkpoint; export it to ONNX",
+    rb"PK\x03\x04.{26}[^\0]*?data\.pkl": (
+        "a ZIP archive, such as a PyTorch checkpoint; export it to ONNX"
+    ),
     rb"PK\x03\x04": "a ZIP archive; unpack it",
     rb"\x80[\x02-\x05]": "a pickle, such as a PyTorch checkpoint; export it to ONNX",
     rb"GGUF": "a GGUF file",

@@ -45,6 +45,8 @@ IMPOSTORS = {
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\n",
     "a web page": b"\xef\xbb\xbf\n<!DOCTYPE html>",
     "ZIP archive, such as a PyTorch": checkpoint(),
+    "ZIP archive; unpack": b"PK\x03\x04" + bytes(26) + b"m.onnx",
+    "a model as JSON": b'{\n  "ir_version": "10",',
     "pickle, such as a PyTorch": pickle.dumps({}, 2),
     "gzip": gzip.compress(b"model", mtime=0),
     "tar archive": tarfile.TarInfo("model.onnx").tobuf(),

@@ -64,7 +64,7 @@ def binarizer(x: Tensor, *, threshold: float = 0.0) -> Tensor:
 
 
 @register("FeatureVectorizer", 1, domain=DOMAIN, any_batch=True)
-def feature_vectorizer(*inputs: Tensor, inputdimensions: Sequence[int]) -> Tensor:
+def feature_vectorizer(*inputs: Tensor, inputdimensions: Sequence[int] = ()) -> Tensor:
     """Each input is cut, or filled with zeros, to its stated width."""
     require(
         len(inputs) == len(inputdimensions) > 0, "inputdimensions needs one size for each input"

@@ -25,7 +25,7 @@ def _scores(
 def linear_regressor(
     x: Tensor,
     *,
-    coefficients: Sequence[float],
+    coefficients: Sequence[float] = (),
     intercepts: Sequence[float] = (),
     post_transform: str = "NONE",
     targets: int = 1,

@@ -44,8 +44,8 @@ def _kernels(x: Tensor, vectors: Array, kind: str, parameters: Sequence[float]) 
 def svm_regressor(
     x: Tensor,
     *,
-    coefficients: Sequence[float],
-    rho: Sequence[float],
+    coefficients: Sequence[float] = (),
+    rho: Sequence[float] = (),
     kernel_params: Sequence[float] = (),
     kernel_type: str = "LINEAR",
     n_supports: int = 0,
@@ -73,8 +73,8 @@ def svm_regressor(
 def svm_classifier(
     x: Tensor,
     *,
-    coefficients: Sequence[float],
-    rho: Sequence[float],
+    coefficients: Sequence[float] = (),
+    rho: Sequence[float] = (),
     classlabels_ints: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
     kernel_params: Sequence[float] = (),
