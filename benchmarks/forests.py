@@ -40,6 +40,7 @@ def main(counts, device):
         theirs = onnxruntime.InferenceSession(data)
         for rows in counts:
             feeds = {"X": x[2000:][:rows]}
+            ours._rep.specialise(feeds)
             got, want = (session.run(None, feeds)[-1] for session in (ours, theirs))
             np.testing.assert_allclose(got, want, atol=1e-4)
             times = []

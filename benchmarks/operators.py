@@ -34,7 +34,7 @@ def model_and_feeds(case):
         names.append("" if given is None else f"x{number}")
         value = given.make(rng, given.shape) if isinstance(given, Data) else given
         if isinstance(given, Data) and not given.is_weight:
-            feeds[names[-1]] = value if isinstance(value, list) else np.asarray(value)
+            feeds[names[-1]] = value if isinstance(value, list | dict) else np.asarray(value)
         elif given is not None:
             weights.append(numpy_helper.from_array(np.asarray(value), names[-1]))
     outputs = [f"y{number}" for number in range(case.outputs)]
@@ -44,12 +44,20 @@ def model_and_feeds(case):
     node.input[:] = [name for name in names if name not in read]
     inputs = [declared(name, value) for name, value in feeds.items()]
     results = [onnx.ValueInfoProto(name=name) for name in outputs]
-    opsets = [helper.make_opsetid(*entry) for entry in ({domain: 1} | {"": case.opset}).items()]
+    versions = {domain: 1} | {"": case.opset}
+    if domain == "ai.onnx.ml" and case.opset < 7:
+        versions = {domain: case.opset, "": 21}
+    opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
     graph = helper.make_graph([node], "case", inputs, results, weights)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
 def declared(name, value):
+    if isinstance(value, dict):
+        number = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+        return helper.make_value_info(
+            name, helper.make_map_type_proto(onnx.TensorProto.INT64, number)
+        )
     first = value[0] if isinstance(value, list) else value
     make = helper.make_tensor_value_info
     if isinstance(value, list):
@@ -83,6 +91,8 @@ def their_session(model, threads):
 
 
 def agrees(got, want):
+    if isinstance(want, dict):
+        return got == want
     if isinstance(want, list):
         return len(got) == len(want) and all(map(agrees, got, want))
     if got.shape != want.shape or want.dtype.kind == "O":

@@ -1,6 +1,6 @@
 """Realistic nodes of every operator. With `n` = 10, each has ten times the work of `n` = 1."""
 
-from . import arithmetic, contributed, images, structure
+from . import arithmetic, classical, contributed, images, structure
 
 WITHOUT_WORK = {
     *("Constant", "Identity", "Shape", "Size", "Optional", "OptionalGetElement"),
@@ -20,4 +20,5 @@ FAMILIES = (
     *(images.windows, images.resampling, images.signals),
     *(structure.moves, structure.selections, structure.texts, structure.control),
     *(contributed.recent, contributed.of_onnxruntime),
+    *(classical.features, classical.models, classical.of_old_exporters),
 )
