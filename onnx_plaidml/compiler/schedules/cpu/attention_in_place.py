@@ -28,7 +28,8 @@ def for_one_token(attention: Attention) -> tuple[Attention, Size] | None:
     if not has_cache(rows):
         return None
     members = math.gcd(*integers.terms_of(rows).values())
-    if numeric_bounds(tokens := rows // members)[0] > 1:
+    tokens = rows // members
+    if tokens == attention.key.extent or numeric_bounds(tokens)[0] > 1:
         return None
     row = Index("query", members, is_axis=False)
     cell: dict[Index, Size] = {attention.row: row if members > 1 else 0}
