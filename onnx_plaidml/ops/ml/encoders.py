@@ -1,5 +1,6 @@
 """Operators that look categories up. Numbers do so on the device, and strings on the host."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,8 +23,11 @@ _UNKNOWN = "a value is not among the categories, and zeros is 0"
 def _mapped_on_host(x: Array, keys: Sequence[Any], values: Sequence[Any], default: Any) -> list:
     """Of repeated keys the last counts, and NaN matches NaN."""
     require(len(keys) == len(values), f"it has {len(keys)} keys but {len(values)} values")
-    known = {key if key == key else None: value for key, value in zip(keys, values, strict=True)}
-    return [known.get(item if item == item else None, default) for item in x.ravel().tolist()]
+    known, items = dict(zip(keys, values, strict=True)), x.ravel().tolist()
+    if x.dtype.kind == "f":
+        for_nan = [default, *(value for key, value in known.items() if key != key)][-1]
+        return [known.get(item, default) if item == item else for_nan for item in items]
+    return list(map(known.get, items, itertools.repeat(default)))
 
 
 def _both_ways(

@@ -1,5 +1,6 @@
 """Operators on maps, which are dicts on the host."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def zip_map(
     require(fits, f"X is {list(x.shape)}; expected rows of {len(labels)} values")
     order = np.argsort(labels, kind="stable")
     keys, rows = labels[order].tolist(), x.reshape(-1, len(labels))[:, order].tolist()
-    return [dict(zip(keys, row, strict=True)) for row in rows]
+    return list(map(dict, map(zip, itertools.repeat(keys), rows)))
 
 
 @host_step("DictVectorizer", 1, domain=DOMAIN)
@@ -35,10 +36,8 @@ def dict_vectorizer(
     x: Map, *, int64_vocabulary: Sequence[int] = (), string_vocabulary: Sequence[str] = ()
 ) -> Array:
     require(bool(int64_vocabulary) != bool(string_vocabulary), "it needs exactly one vocabulary")
-    absent = "" if x.dtype == STRING else 0
-    return np.array(
-        [[x.get(key, absent) for key in int64_vocabulary or string_vocabulary]], x.dtype
-    )
+    absent = itertools.repeat("" if x.dtype == STRING else 0)
+    return np.array([list(map(x.get, int64_vocabulary or string_vocabulary, absent))], x.dtype)
 
 
 @host_step("CastMap", 1, domain=DOMAIN)
