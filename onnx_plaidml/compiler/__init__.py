@@ -22,14 +22,14 @@ from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.schedules import problems_in, schedule
 from onnx_plaidml.compiler.schedules.common.problems import Problem
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.tile import Program, Size
+from onnx_plaidml.tile import Program, Size, memos
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.algebra import bounds
 from onnx_plaidml.tile.sizes import recorded_guards
 
 
 def generate(program: Program, target: Target, printer: Printer) -> Module:
-    with recorded_guards() as asked:
+    with memos.compiling(), recorded_guards() as asked:
         stages, inputs, outputs = _stages(program, target)
         kernels = schedule(stages, outputs, target)
         shapes = dict(zip(outputs, (tensor.shape for tensor in program.outputs), strict=True))

@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 
 from onnx_plaidml import background
+from onnx_plaidml.compiler.ir.echoes import Echo
 from onnx_plaidml.compiler.ir.expressions import Expression, expression_of
 from onnx_plaidml.compiler.ir.kernel import Kernel
 from onnx_plaidml.compiler.ir.module import GlobalBuffer, Launch, Module, Origin, Repetition
 from onnx_plaidml.compiler.ir.stages import Repeat
 from onnx_plaidml.compiler.ir.values import Buffer
-from onnx_plaidml.compiler.printing import Printer
+from onnx_plaidml.compiler.printing import Printed, Printer
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.tile import Shape, Size
 from onnx_plaidml.tile.integers import Judge, judge_of
@@ -21,7 +22,7 @@ _LONGEST_NAME = 48
 
 
 def assemble(
-    kernels: Sequence[Kernel | Repeat],
+    kernels: Sequence[Kernel | Echo | Repeat],
     inputs: Sequence[Buffer],
     outputs: Mapping[Buffer, Shape],
     target: Target,
@@ -35,12 +36,14 @@ class _Assembler:
         self._target, self._printer = target, printer
         self._names: dict[str, str] = {}
         self._numbers: dict[Buffer, int] = {}
+        self._printed: dict[int, tuple[Printed, bool]] = {}
+        """By the `id` of each kernel."""
         self._judge: Judge | None = None
         self._expression_of = functools.cache(expression_of)
 
     def module(
         self,
-        kernels: Sequence[Kernel | Repeat],
+        kernels: Sequence[Kernel | Echo | Repeat],
         inputs: Sequence[Buffer],
         outputs: Mapping[Buffer, Shape],
     ) -> Module:
@@ -53,7 +56,7 @@ class _Assembler:
         header, group_size = self._printer.header(), self._target.group_size
         return Module(header, texts, buffers, steps, sources, results, examples, group_size)
 
-    def _steps(self, steps: Sequence[Kernel | Repeat]) -> list[Launch | Repetition]:
+    def _steps(self, steps: Sequence[Kernel | Echo | Repeat]) -> list[Launch | Repetition]:
         return [self._loop(s) if isinstance(s, Repeat) else self._launch(s) for s in steps]
 
     def _loop(self, repeat: Repeat) -> Repetition:
@@ -61,14 +64,17 @@ class _Assembler:
         limit = self._number(repeat.limit) if repeat.limit else None
         return Repetition(repeat.step.name, trips, body, limit, repeat.stride)
 
-    def _launch(self, kernel: Kernel) -> Launch:
+    def _launch(self, step: Kernel | Echo) -> Launch:
         background.checkpoint()
-        is_long = self._target.has_long_indexes
-        printed = self._printer.print(kernel, is_long)
-        if not is_long and any(b.size > LARGEST_32_BIT_BUFFER for b in printed.buffers):
-            is_long = True
-            printed = self._printer.print(kernel, is_long)
-        origins = tuple(dict.fromkeys(map(Origin.of, kernel.origins)))
+        kernel = step.kernel if isinstance(step, Echo) else step
+        if id(kernel) not in self._printed:
+            self._printed[id(kernel)] = self._print(kernel)
+        printed, is_long = self._printed[id(kernel)]
+        buffers, nodes = printed.buffers, kernel.origins
+        if isinstance(step, Echo):
+            buffers = tuple(map(step.renaming.buffer, buffers))
+            nodes = tuple(step.renaming.origins(nodes))
+        origins = tuple(dict.fromkeys(map(Origin.of, nodes)))
         if printed.text not in self._names:  # layers of one shape share a kernel
             self._names[printed.text] = f"{kernel.schedule}{len(self._names)}{_suffix(origins)}"
         return Launch(
@@ -76,12 +82,20 @@ class _Assembler:
             kernel.schedule,
             origins,
             self._size(kernel.items),
-            tuple(map(self._number, printed.buffers)),
+            tuple(map(self._number, buffers)),
             tuple(map(self._size, printed.sizes)),
             is_long,
             self._size(kernel.multiplications),
             kernel.group_size,
         )
+
+    def _print(self, kernel: Kernel) -> tuple[Printed, bool]:
+        """And whether it has long indexes."""
+        is_long = self._target.has_long_indexes
+        printed = self._printer.print(kernel, is_long)
+        if not is_long and any(b.size > LARGEST_32_BIT_BUFFER for b in printed.buffers):
+            return self._printer.print(kernel, True), True
+        return printed, is_long
 
     def _number(self, buffer: Buffer) -> int:
         return self._numbers.setdefault(buffer, len(self._numbers))

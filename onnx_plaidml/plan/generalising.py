@@ -22,7 +22,7 @@ from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.signature import Number, Template
 from onnx_plaidml.plan.small_sizes import may_be_empty, require_cells_to_read
 from onnx_plaidml.plan.variant import NoShelf, Shelf, Variant
-from onnx_plaidml.tile import Program, Size
+from onnx_plaidml.tile import Program, Size, memos
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC, Poly
 from onnx_plaidml.tile.sizes import Dimensions
@@ -83,7 +83,8 @@ class VariantMaker:
             None if unknown and unknown.is_fixable and position in fixed else unknown
             for position, unknown in enumerate(unknowns)
         ]
-        lowered = self._most_general(template, present, left_open)
+        with memos.compiling():
+            lowered = self._most_general(template, present, left_open)
         lowering, program, pattern, dimensions, named = lowered
         kinds = {name: unknown.openness for name, (_, unknown) in named.items()}
         open_results = {

@@ -24,6 +24,7 @@ from onnx_plaidml.tile.integers import (
     terms_of,
     total,
 )
+from onnx_plaidml.tile.memos import remembered
 
 
 class Quotient(Operation):
@@ -99,6 +100,11 @@ def least(left: Size, right: Size) -> Size:
     """The smaller expression, as a formula. (The built-in `min` decides now, and records it.)"""
     if isinstance(left, int) and isinstance(right, int):
         return min(left, right)
+    return _least(left, right)
+
+
+@remembered
+def _least(left: Size, right: Size) -> Size:
     if proves_nonnegative(right - left):
         return left
     if proves_nonnegative(left - right):
@@ -118,6 +124,11 @@ def ceil_divide(dividend: Size, divisor: Size) -> Size:
 def floor_divide(dividend: Size, divisor: Size) -> Size:
     if not isinstance(dividend, Poly) and not isinstance(divisor, Poly):
         return dividend // divisor
+    return _quotient(dividend, divisor)
+
+
+@remembered
+def _quotient(dividend: Size, divisor: Size) -> Size:
     whole, rest = _split(dividend, divisor)
     if rest == 0 or is_below(rest, divisor):
         return whole
@@ -133,6 +144,11 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
 def modulo(dividend: Size, divisor: Size) -> Size:
     if not isinstance(dividend, Poly) and not isinstance(divisor, Poly):
         return dividend % divisor
+    return _remainder(dividend, divisor)
+
+
+@remembered
+def _remainder(dividend: Size, divisor: Size) -> Size:
     rest = _split(dividend, divisor)[1]
     if rest == 0 or is_below(rest, divisor):
         return rest
@@ -144,6 +160,18 @@ def modulo(dividend: Size, divisor: Size) -> Size:
 
 def recombined(size: Size) -> Size:
     """Put digits back together: `8*(i // 8) + i % 8` becomes `i`."""
+    if not isinstance(size, Poly) or size.is_recombined:
+        return size
+    for monomial in size.terms:
+        for atom in monomial:
+            if isinstance(atom, Remainder):
+                return _recombined(size)
+    size.is_recombined = True
+    return size
+
+
+@remembered
+def _recombined(size: Size) -> Size:
     while isinstance(size, Poly) and not size.is_recombined:
         for remainder in sorted({a for a in size.atoms() if isinstance(a, Remainder)}):
             expanded = _expand(size, remainder)
@@ -167,6 +195,7 @@ def coefficient(size: Size, index: Index) -> Size | None:
     return from_terms(steps)
 
 
+@remembered
 def is_below(size: Size, limit: Size) -> bool:
     """Whether `0 <= size < limit` always holds."""
     return proves_nonnegative(size) and proves_nonnegative(limit - 1 - size)
@@ -176,6 +205,11 @@ def proves_nonnegative(size: Size) -> bool:
     """Whether `size >= 0` for all indexes and all named dimensions. False means "not known"."""
     if not isinstance(size, Poly):
         return size >= 0
+    return _is_proven(size)
+
+
+@remembered
+def _is_proven(size: Poly) -> bool:
     low = bounds(size)[0]
     return low is not None and (low if isinstance(low, int) else numeric_bounds(low)[0]) >= 0
 
@@ -184,6 +218,11 @@ def bounds(size: Size) -> Bounds:
     """The least and greatest value over all indexes, in terms of the named dimensions."""
     if not indexes_in(size):
         return size, size
+    return _bounds(size)
+
+
+@remembered
+def _bounds(size: Size) -> Bounds:
     if (numbers := _plain_bounds(size)) is not None:
         return numbers
     lows: list[Size | None] = []
@@ -212,6 +251,7 @@ def _plain_bounds(size: Size) -> tuple[int, int] | None:
     return low, high
 
 
+@remembered
 def numeric_bounds(size: Size) -> tuple[float, float]:
     """The range of an expression without indexes over all named dimensions."""
     low: float = 0

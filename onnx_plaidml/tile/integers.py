@@ -11,7 +11,9 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar
+
+from onnx_plaidml.tile.memos import remembered
 
 if TYPE_CHECKING:
     from onnx_plaidml.tile.conditions import Computation, Condition
@@ -185,9 +187,9 @@ class Poly:
     def __repr__(self) -> str:
         return spell(self)
 
-    @_for_sizes
+    # The next few are most of a compilation's calls, so they are written out for speed.
     def __add__(self, other: Size) -> Size:
-        return total((self, other))
+        return self._plus(other, 1)
 
     __radd__ = __add__
 
@@ -197,22 +199,40 @@ class Poly:
     def __abs__(self) -> Size:
         return self if self >= 0 else -self
 
-    @_for_sizes
     def __sub__(self, other: Size) -> Size:
-        return total((self, -other))
+        return self._plus(other, -1)
 
     def __rsub__(self, other: Size) -> Size:
         return total((-self, other))
 
-    @_for_sizes
+    def _plus(self, other: Size, sign: int) -> Size:
+        if isinstance(other, Poly):
+            added = other.terms
+        elif not hasattr(other, "__index__"):
+            return NotImplemented
+        elif not other:
+            return self
+        else:
+            added = {(): operator.index(other)}
+        terms = self.terms.copy()
+        for monomial, coefficient in added.items():
+            if coefficient := terms.get(monomial, 0) + coefficient * sign:
+                terms[monomial] = coefficient
+            else:
+                del terms[monomial]
+        return _normal(terms)
+
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, Poly):
-            factor = operator.index(other)
-            return from_terms({m: c * factor for m, c in self.terms.items()})
+            if not hasattr(other, "__index__"):
+                return NotImplemented
+            if (factor := operator.index(other)) in (0, 1):
+                return factor and self
+            return _normal({m: c * factor for m, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right))
+                monomial = tuple(sorted(left + right)) if left and right else left or right
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return from_terms(terms)
 
@@ -277,14 +297,20 @@ def as_poly(atom: Atom) -> Poly:
 
 def from_terms(terms: Mapping[Monomial, int]) -> Size:
     """The normal form of a sum of monomials."""
-    kept = {monomial: c for monomial, c in terms.items() if c}
-    if len(kept) <= 1:
-        monomial, coefficient = next(iter(kept.items()), ((), 0))
+    if 0 in terms.values():
+        return _normal({monomial: c for monomial, c in terms.items() if c})
+    return _normal(dict(terms))
+
+
+def _normal(terms: dict[Monomial, int]) -> Size:
+    """For terms of which none is 0, and which the caller gives up."""
+    if len(terms) > 1:
+        return Poly(terms)
+    for monomial, coefficient in terms.items():
         if not monomial:
             return coefficient
-        if coefficient == 1 and len(monomial) == 1:
-            return as_poly(monomial[0])
-    return Poly(kept)
+        return as_poly(monomial[0]) if coefficient == 1 and len(monomial) == 1 else Poly(terms)
+    return 0
 
 
 def terms_of(size: Size) -> Mapping[Monomial, int]:
@@ -338,14 +364,17 @@ class Substitution(dict["Index", "Size"]):
 
     def __init__(self, values: Mapping[Index, Size]) -> None:
         super().__init__(values)
-        self.results: dict[Poly, Size] = {}
+        self.indexes = frozenset(values)
+        self.results: dict[Any, Any] = {}
 
 
 def substitute(size: Size, values: Mapping[Index, Size]) -> Size:
     """Replace indexes by expressions."""
-    if not isinstance(size, Poly) or size.indexes.isdisjoint(values):
+    if not isinstance(size, Poly):
         return size
     values = Substitution.of(values)
+    if size.indexes.isdisjoint(values.indexes):
+        return size
     if (result := values.results.get(size)) is None:
         result = values.results[size] = _substituted(size, values)
     return result
@@ -354,13 +383,16 @@ def substitute(size: Size, values: Mapping[Index, Size]) -> Size:
 def _substituted(size: Poly, values: Substitution) -> Size:
     terms: dict[Monomial, int] = {}
     for monomial, coefficient in size.terms.items():
-        changed: Mapping[Monomial, int] = {monomial: 1}
-        if len(monomial) == 1 and monomial[0].indexes:
-            changed = terms_of(monomial[0].substitute(values))
-        elif any(atom.indexes for atom in monomial):
-            changed = terms_of(product(atom.substitute(values) for atom in monomial))
-        for new, factor in changed.items():
-            terms[new] = terms.get(new, 0) + factor * coefficient
+        kept: Monomial = ()
+        changed: Size = 1
+        for atom in monomial:
+            if atom.indexes.isdisjoint(values.indexes):
+                kept += (atom,)
+            else:
+                changed = changed * atom.substitute(values)
+        for new, factor in terms_of(changed).items():
+            joined = tuple(sorted(kept + new)) if kept and new else kept or new
+            terms[joined] = terms.get(joined, 0) + factor * coefficient
     return from_terms(terms)
 
 
@@ -400,6 +432,7 @@ def spell(size: Size, spell_atom: Callable[[Atom], str] | None = None) -> str:
     return text
 
 
+@remembered
 def _key(size: Size) -> str:
     return spell(size, str.__str__)
 

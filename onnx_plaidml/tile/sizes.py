@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 
 from onnx_plaidml.errors import LimitError, ModelError
+from onnx_plaidml.tile import memos
 from onnx_plaidml.tile.conditions import Computation, Condition, Derivation, Guard, Scaled
 from onnx_plaidml.tile.integers import (
     SMALLEST_SYMBOLIC,
@@ -145,6 +146,7 @@ class Dimensions:
                 self._derived.remove(name)
                 self.from_data.discard(name)
         self._probed = 0
+        memos.forget()  # a name may now come back with another lowest value
 
     def is_nonnegative(self, size: Poly) -> bool:
         return self._answer(Guard(size, ">=", self.example(size) >= 0))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.recipes import ask
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from onnx_plaidml.tile import Function as F
@@ -98,8 +99,7 @@ def extremes(value: Value) -> tuple[int, int]:
 def actual_extremes(value: Value) -> tuple[int, int]:
     """Like `extremes`, but this looks through a constant that the value is a plain read of."""
     if isinstance(value, v.Load) and value.buffer.contents:
-        cells = value.buffer.contents()
-        return int(cells.min()), int(cells.max())
+        return ask(value.buffer.contents, lambda cells: (int(cells.min()), int(cells.max())))
     return extremes(value)
 
 

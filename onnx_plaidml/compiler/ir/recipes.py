@@ -5,9 +5,12 @@ Nothing is packed while kernels are generated, and a packed copy need not outliv
 
 from __future__ import annotations
 
+import contextlib
 import math
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,9 +18,42 @@ from onnx_plaidml import blobs
 from onnx_plaidml.compiler.ir.tables import Tabulated
 from onnx_plaidml.dtypes import FLOAT32, Array, DType
 
+T = TypeVar("T")
+
 _ALIGNMENT = 128
 """Lets a CPU's driver use a packed array itself, without a copy."""
 _PANELS_AT_ONCE = 4
+
+
+@dataclass
+class Reads:
+    """What a schedule has learnt from the values of weights."""
+
+    answers: list[tuple[Recipe, Callable[[Array], Any], Any]] = field(default_factory=list)
+    has_others: bool = False
+    """Whether it has read any without `ask`."""
+
+
+_reads: ContextVar[Reads | None] = ContextVar("reads", default=None)
+
+
+@contextlib.contextmanager
+def watching_reads() -> Iterator[Reads]:
+    reads = Reads()
+    token = _reads.set(reads)
+    try:
+        yield reads
+    finally:
+        _reads.reset(token)
+
+
+def ask(recipe: Recipe, question: Callable[[Array], T]) -> T:
+    """The kernels then serve the other layers whose weights give the same answer."""
+    with watching_reads():
+        answer = question(recipe())
+    if reads := _reads.get():
+        reads.answers.append((recipe, question, answer))
+    return answer
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +61,8 @@ class Given:
     array: Array
 
     def __call__(self) -> Array:
+        if reads := _reads.get():
+            reads.has_others = True
         blobs.reading(self.array)
         return np.ascontiguousarray(self.array)
 

@@ -108,6 +108,7 @@ class Stage:
 
     def at(self, positions: Mapping[Index, Size]) -> Self:
         """The stage with indexes replaced, less the axes that are thereby fixed."""
+        positions = integers.Substitution.of(positions)
         reduction = self.reduction and dataclasses.replace(
             self.reduction,
             axes=tuple(axis for axis in self.reduction.axes if axis not in positions),

@@ -50,14 +50,16 @@ class Dot:
 
 _VALUES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _INTERNING = new_lock()
+_NO_INDEXES: frozenset[Index] = frozenset()
 
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        if (value := _VALUES.get((cls, *fields))) is None:
+        if (value := _VALUES.get(key := (cls, fields))) is None:
             value = super().__call__(*fields)
+            value.fields = fields
             with _INTERNING:  # or two threads could each keep their own
-                value = _VALUES.setdefault((cls, *fields), value)
+                value = _VALUES.setdefault(key, value)
         return value
 
 
@@ -72,15 +74,21 @@ class Value(metaclass=_Interned):
     """float16 and bfloat16 values are held as float32, and round when stored or cast."""
 
     _serials = itertools.count()
+    fields: tuple[Any, ...]
+    """What it was made from."""
 
     def __init__(
         self, dtype: DType, lanes: int = 1, parts: Sequence[Value] = (), sizes: Sequence[Size] = ()
     ) -> None:
         self.dtype, self.lanes, self.parts, self.sizes = dtype, lanes, tuple(parts), tuple(sizes)
-        self.indexes: frozenset[Index] = frozenset().union(
-            *(part.indexes for part in parts), *map(indexes_in, sizes)
-        )
-        self.is_variable: bool = any(part.is_variable for part in parts)
+        indexes, is_variable = _NO_INDEXES, False
+        for part in parts:
+            indexes = indexes | part.indexes if indexes else part.indexes
+            is_variable = is_variable or part.is_variable
+        for size in sizes:
+            indexes = indexes | indexes_in(size) if indexes else indexes_in(size)
+        self.indexes: frozenset[Index] = indexes
+        self.is_variable: bool = is_variable
         self.serial = next(self._serials)
 
     def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
@@ -323,14 +331,18 @@ def transform(value: Value, rule: Callable[[Value, Callable[[Value], Value]], Va
 def substitute(value: Value, positions: Mapping[Index, Size]) -> Value:
     """Replace indexes by expressions, which must stay within the indexes' extents."""
     positions = integers.Substitution.of(positions)
+    return value if value.indexes.isdisjoint(positions.indexes) else _substituted(value, positions)
 
-    def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
-        if value.indexes.isdisjoint(positions):
-            return value
+
+def _substituted(value: Value, positions: integers.Substitution) -> Value:
+    if (result := positions.results.get(value)) is None:
+        parts = [
+            part if part.indexes.isdisjoint(positions.indexes) else _substituted(part, positions)
+            for part in value.parts
+        ]
         sizes = [integers.substitute(size, positions) for size in value.sizes]
-        return value.rebuilt([visit(part) for part in value.parts], sizes)
-
-    return transform(value, rule)
+        result = positions.results[value] = value.rebuilt(parts, sizes)
+    return result
 
 
 def replace(value: Value, replacements: Mapping[Value, Value]) -> Value:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from onnx_plaidml import background
 from onnx_plaidml.compiler.choices import Chooser
+from onnx_plaidml.compiler.ir.echoes import Echo, Echoes
 from onnx_plaidml.compiler.ir.kernel import Kernel
 from onnx_plaidml.compiler.ir.stages import (
     Attention,
@@ -33,7 +34,7 @@ from onnx_plaidml.compiler.target import Target
 
 def schedule(
     steps: Sequence[Step], outputs: Collection[Buffer], target: Target
-) -> list[Kernel | Repeat]:
+) -> Sequence[Kernel | Echo | Repeat]:
     """The kernels for all the steps, in order."""
     steps = _prepared(steps, target)
     return _Scheduler(steps, outputs, target).schedule(steps)
@@ -60,6 +61,7 @@ class _Scheduler:
     def __init__(self, steps: Sequence[Step], outputs: Collection[Buffer], target: Target) -> None:
         self._uses, self._target = collections.Counter(outputs), target
         self._loops: list[Invariants] = []
+        self._echoes = Echoes()
         for stage in stages_in(steps):
             self._uses.update({stage.buffer, *stage.buffers_read})
 
@@ -110,7 +112,16 @@ class _Scheduler:
         problem = self._problem(step)
         if target.tuned and problem.key in target.tuned:
             target = dataclasses.replace(target, chooser=Chooser(target.tuned[problem.key]))
-        kernels = kernels_for(problem, target, self._loops[-1] if self._loops else None)
+        if self._loops:
+            return self._scheduled(problem, target, self._loops[-1])
+        return self._echoes.kernels(
+            problem, problem.stages, lambda: self._scheduled(problem, target, None)
+        )
+
+    def _scheduled(
+        self, problem: Problem, target: Target, invariants: Invariants | None
+    ) -> Sequence[Kernel | Repeat]:
+        kernels = kernels_for(problem, target, invariants)
         return kernels if target.is_cpu else bounding.bounded(kernels, problem, target)
 
     def _loop(self, repeat: Repeat) -> list[Kernel | Repeat]:

@@ -10,6 +10,7 @@ import numpy as np
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
+from onnx_plaidml.compiler.ir.recipes import ask
 from onnx_plaidml.compiler.ir.stages import Reduction
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.compiler.schedules.common.spreading import vector_runs
@@ -102,7 +103,7 @@ def _is_finite(value: Value) -> bool:
     if not dtypes.is_float(value.dtype):
         return True
     contents = value.buffer.contents if isinstance(value, v.Load) else None
-    return contents is not None and bool(np.isfinite(contents()).all())
+    return contents is not None and ask(contents, lambda cells: bool(np.isfinite(cells).all()))
 
 
 def _is_padded(factor: Value, reduction: Reduction) -> TypeGuard[v.Guarded]:

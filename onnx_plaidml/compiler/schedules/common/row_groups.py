@@ -43,19 +43,23 @@ def group_rows(steps: Sequence[Step], pays: Callable[[RowGroup], bool]) -> list[
     """The steps, with each run of two or more that shares its rows, and `pays`, as a group."""
     grouped: list[Step | RowGroup] = []
     run: list[Stage] = []
+    flat: dict[tuple[int, Index], Stage] = {}
     for step in steps:
-        group = _grouped([*run, step], pays) if run and isinstance(step, Stage) else None
+        group = _grouped([*run, step], pays, flat) if run and isinstance(step, Stage) else None
         if group:
             grouped[-1] = group
         else:
             grouped.append(step)
-            run = []
+            run, flat = [], {}
         if isinstance(step, Stage):
             run.append(step)
     return grouped
 
 
-def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGroup | None:
+def _grouped(
+    stages: Sequence[Stage], pays: Callable[[RowGroup], bool], flat: dict[tuple[int, Index], Stage]
+) -> RowGroup | None:
+    """`flat` keeps each stage in terms of each row, since a run is tried again as it grows."""
     *earlier, last = stages
     written = {stage.buffer for stage in earlier}
     touched = written.union(*(stage.buffers_read for stage in earlier))
@@ -66,7 +70,10 @@ def _grouped(stages: Sequence[Stage], pays: Callable[[RowGroup], bool]) -> RowGr
     for length in reversed(range(len(last.axes) + 1)):
         row = Index("row", product(axis.extent for axis in last.axes[:length]), is_axis=False)
         if row.extent == 1 or all(_leading_axes(stage, row) for stage in stages):
-            group = RowGroup(row, tuple(_with_row(stage, row) for stage in stages), tuple(stages))
+            for number, stage in enumerate(stages):
+                if (number, row) not in flat:
+                    flat[number, row] = _with_row(stage, row)
+            group = RowGroup(row, tuple(flat[n, row] for n in range(len(stages))), tuple(stages))
             if _stays_in_rows(group) and pays(group):
                 return group
     return None

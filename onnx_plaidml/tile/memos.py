@@ -1,0 +1,42 @@
+"""Remember the algebra's results while a program is compiled. Its layers repeat their formulas."""
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_RESULTS = 8192
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_clearers: list[Callable[[], None]] = []
+
+
+def remembered(function: F) -> F:
+    """For a function of sizes that records no guard."""
+    cached: Any = functools.lru_cache(_MOST_RESULTS)(function)
+    _clearers.append(cached.cache_clear)
+    return cached
+
+
+def forget() -> None:
+    """A size may refer to a model's weights, which must not outlive it."""
+    for clear in _clearers:
+        clear()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Also spaces out Python's collections, which would take a tenth of the time in vain."""
+    usual = gc.get_threshold()
+    is_raised = 0 < usual[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS
+    raised = _ALLOCATIONS_BETWEEN_COLLECTIONS, *usual[1:]
+    try:
+        if is_raised:
+            gc.set_threshold(*raised)
+        yield
+    finally:
+        if is_raised and gc.get_threshold() == raised:
+            gc.set_threshold(*usual)
+        forget()
