@@ -32,16 +32,16 @@ def check(request, monkeypatch):
 
 
 def test_layers_are_scheduled_once_and_keep_their_weights_and_names(check):
-    layers = range(6)
+    layers = range(20)
     body = " ".join(
         f"[l{n}] c{n} = Conv<pads=[1,1,1,1]>(x{n}, w{n}, b{n})  x{n + 1} = Tanh(c{n})"
         for n in layers
     )
     weights = {f"w{n}": random(16, 16, 3, 3, seed=n) / 12 for n in layers}
     weights |= {f"b{n}": random(16, seed=n) for n in layers}
-    model = parse(f"g (float[1,16,12,12] x0) => (x6) {{ {body} }}", **weights)
+    model = parse(f"g (float[1,16,12,12] x0) => (x20) {{ {body} }}", **weights)
     module, scheduled = check(model, [random(1, 16, 12, 12)])
-    assert scheduled < len(layers)
+    assert scheduled < len(layers) / 2
     names = {origin.name for launch in module.launches for origin in launch.origins}
     assert names >= {f"l{n}" for n in layers}
 

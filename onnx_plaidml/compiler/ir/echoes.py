@@ -30,9 +30,10 @@ class _Outline:
 
     def _add(self, thing: Any) -> None:
         tokens = self._tokens
+        kind: Any = type(thing)
         if isinstance(thing, Value):
             if (number := self._values.get(thing)) is None:
-                tokens.append(type(thing))
+                tokens.append(kind)
                 self._add(thing.fields)
                 self._values[thing] = len(self._values)
             else:
@@ -44,8 +45,8 @@ class _Outline:
         elif isinstance(thing, Buffer):
             number = self.buffers.setdefault(thing, len(self.buffers))
             tokens += Buffer, number, thing.dtype, thing.size, self._recipe(thing.contents)
-        elif names := _field_names(type(thing)):
-            tokens.append(type(thing))
+        elif names := _field_names(kind):
+            tokens.append(kind)
             for name in names:
                 if name == "origins":
                     numbers = (self.origins.setdefault(o, len(self.origins)) for o in thing.origins)
@@ -56,7 +57,9 @@ class _Outline:
             tokens.append(thing)
 
     def _recipe(self, recipe: Recipe | None) -> int | None:
-        return recipe and self.recipes.setdefault(id(recipe), (len(self.recipes), recipe))[0]
+        if recipe is None:
+            return None
+        return self.recipes.setdefault(id(recipe), (len(self.recipes), recipe))[0]
 
 
 class Renaming:
@@ -85,12 +88,13 @@ class Renaming:
         """A recipe or any field of one. It is the same object if it has none of the weights."""
         if id(part) in self._recipes:
             return self._recipes[id(part)]
-        names = _field_names(type(part))
-        old = part if type(part) is tuple else [getattr(part, name) for name in names]
+        kind: Any = type(part)
+        names = _field_names(kind)
+        old = part if kind is tuple else [getattr(part, name) for name in names]
         new = list(map(self.recipe, old))
         if all(a is b for a, b in zip(old, new, strict=True)):
             return part
-        return type(part)(**dict(zip(names, new, strict=True))) if names else tuple(new)
+        return kind(**dict(zip(names, new, strict=True))) if names else tuple(new)
 
 
 @dataclass(frozen=True)

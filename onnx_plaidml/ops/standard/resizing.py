@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -126,7 +127,8 @@ def _stretches(
     if lengths:
         return dict(zip(chosen, by_lengths(sizes, lengths, policy), strict=True))
     if isinstance(scales.flat[0], Ratio):
-        return dict(zip(chosen, map(by_ratio, sizes, scales.ravel().tolist()), strict=True))
+        ratios: list[Any] = list(scales.flat)
+        return dict(zip(chosen, map(by_ratio, sizes, ratios), strict=True))
     require_floats("scales", scales)
     return dict(zip(chosen, map(by_scale, sizes, map(float, scales.flat)), strict=True))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
-from onnx_plaidml.compiler.ir.recipes import Recipe, Transformed
+from onnx_plaidml.compiler.ir.recipes import Recipe, Transformed, ask
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
@@ -126,7 +126,7 @@ def _forms(problem: Product) -> list[Convolution]:
         filters and slides and r.extent == s.extent == 3 and has_unit_stride(load.address, channel)
     ):
         return []
-    if _has_designed_filter(filters()):
+    if ask(filters, _has_designed_filter):
         return []
     return [Convolution(problem, (r, s), channel, filters, transform) for transform in TRANSFORMS]
 
