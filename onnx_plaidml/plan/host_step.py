@@ -14,7 +14,7 @@ from onnx_plaidml.plan.blame import blaming
 
 
 class Subplan(Protocol):
-    def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]: ...
+    def evaluate(self, inputs: Mapping[str, Any], given_up: frozenset[str]) -> list[Any]: ...
 
 
 class HostStep:
@@ -40,13 +40,17 @@ class HostStep:
         self._stream = stream or ops.random_stream()
         self._memo: dict[Any, Any] = {}
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
+    def run(self, values: Sequence[Any], given_up: frozenset[str] = frozenset()) -> list[Any]:
         node = self.node
         known = self._constants | dict(zip(self.inputs, values, strict=True))
         attributes = dict(node.attributes)
         for key, graph in node.subgraphs.items():
             outer = {name: known[node.captures[name]] for name in graph.captures}
-            attributes[key] = ops.Subgraph(graph, functools.partial(self._run_subplan, key, outer))
+            spare = frozenset[str]()
+            if given_up and self._implementation.steering.runs_one_graph_once:
+                spare = frozenset(name for name in outer if node.captures[name] in given_up)
+            run = functools.partial(self._run_subplan, key, outer, spare)
+            attributes[key] = ops.Subgraph(graph, run)
         arguments = [known[name] if name else None for name in node.inputs]
         with blaming(node), np.errstate(all="ignore"):
             # Exporters carry sequences through loops at opsets that do not allow it yet.
@@ -61,6 +65,6 @@ class HostStep:
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
 
     def _run_subplan(
-        self, key: str, outer: Mapping[str, Any], inputs: Mapping[str, Any]
+        self, key: str, outer: Mapping[str, Any], spare: frozenset[str], inputs: Mapping[str, Any]
     ) -> list[Any]:
-        return self._subplans[key]().evaluate({**outer, **inputs})
+        return self._subplans[key]().evaluate({**outer, **inputs}, spare)

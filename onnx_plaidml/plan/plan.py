@@ -104,15 +104,19 @@ class Plan:
 
         The inputs that are `given_up` must be tensors that nothing else refers to.
         """
-        if self._retreat:  # which needs its inputs unchanged
-            return self._retreat.run(self._run, Plan.run, inputs, on_device, frozenset())
+        if self._retreat:  # an attempt must leave the inputs unchanged
+            attempt = functools.partial(self._run, given_up=frozenset())
+            otherwise = functools.partial(Plan.run, given_up=given_up)
+            return self._retreat.run(attempt, otherwise, inputs, on_device)
         return self._run(inputs, on_device, given_up)
 
-    def evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def evaluate(
+        self, inputs: Mapping[str, Any], given_up: frozenset[str] = frozenset()
+    ) -> list[Any]:
         """The outputs, for a reader that leaves them unchanged."""
         if self._retreat:
             return self._retreat.run(self._evaluate, Plan.evaluate, inputs)
-        return self._evaluate(inputs)
+        return self._evaluate(inputs, given_up)
 
     def compile_ahead(self) -> None:
         """Compile the first segment now, if the model declares all that this needs."""
@@ -137,8 +141,10 @@ class Plan:
             outputs[position] = HeldArray(value) if is_held else value
         return outputs
 
-    def _evaluate(self, inputs: Mapping[str, Any]) -> list[Any]:
-        outputs = self._run_steps(inputs, self._keep_inner)
+    def _evaluate(
+        self, inputs: Mapping[str, Any], given_up: frozenset[str] = frozenset()
+    ) -> list[Any]:
+        outputs = self._run_steps(inputs, self._keep_inner, given_up)
         for position in self._read_by_owner:
             outputs[position] = on_host(outputs[position])
         return outputs
@@ -167,13 +173,13 @@ class Plan:
         for number, step in enumerate(self.steps):
             stopping.check()
             arguments = list(map(values.__getitem__, step.inputs))
+            spare = given_up and self._spare(number, given_up, values)
             if isinstance(step, Segment):
-                spare = given_up and self._spare(number, given_up, values)
                 results = (step.taking(spare) if spare else step).run(arguments, keep[number])
             else:
                 read = self._host_reads[number]
                 pairs = zip(step.inputs, arguments, strict=True)
-                results = step.run([on_host(v) if name in read else v for name, v in pairs])
+                results = step.run([on_host(v) if name in read else v for name, v in pairs], spare)
             for position, name in enumerate(step.outputs):
                 values[name] = results[position]
             for name in self._finished_after[number]:
@@ -183,7 +189,7 @@ class Plan:
     def _spare(self, step: int, names: frozenset[str], values: Mapping[str, Any]) -> frozenset[str]:
         """Those that no later step reads, unless an earlier one has passed them on as they are."""
         names = names.intersection(self._finished_after[step])
-        if not step:
+        if not names or not (step or self._is_subgraph):
             return names
         holders = collections.Counter(map(id, values.values()))
         return frozenset(name for name in names if holders[id(values[name])] == 1)

@@ -115,6 +115,20 @@ def test_no_other_reader_sees_an_input_change(name, engine):
         assert_close(np.asarray(z), want)
 
 
+def test_a_branch_takes_over_a_cache_as_in_a_merged_decoder(on_cpu):
+    text = """g (bool later, float[2,old,3] x, float[2,1,3] row) => (y) { y = If(later) <
+        then_branch = t () => (longer) { longer = Concat<axis = 1>(x, row) },
+        else_branch = e () => (first) { first = Neg(row) }> }"""
+    rep, rows = backend.prepare(parse(text), engine=on_cpu), random(2, 5, 3)
+    x, memories = rows[:, :0], []
+    for n in range(5):
+        row = rows[:, n : n + 1] * (1 if n else -1)
+        [x] = rep.run([np.array(n > 0), x, row], on_device=True, give_up=["x"])
+        memories.append(x.memory)
+    assert_close(np.asarray(x), rows)
+    assert len(set(map(id, memories[1:]))) == 1
+
+
 def test_an_array_that_is_given_up_stays_as_it_is(engine):
     cache, update = random(2, 2, 3000, 4), random(2, 2, 1, 4)
     model, feeds = node_model("TensorScatter", [cache.copy(), update, ints(5, 0)], 24)
@@ -219,3 +233,15 @@ def test_each_of_many_caches_is_checked(engine):
     ]:
         with pytest.raises(InputError, match=complaint):
             rep.run(feeds | changes)
+
+
+def test_each_trip_of_a_loop_on_the_host_sees_the_same_input(engine):
+    text = """g (float[4,3] x, float[1,3] row, int64 trips) => (y) {
+        last, y = Loop(trips, , start) <body = b (int64 i, bool go, at) => (on, next, copy) {
+            on = Identity(go)  found = NonZero(row)  least = ReduceMin(found)  up = Add(at, step)
+            next = Add(up, least)  copy = ScatterND(x, at, row) } > }"""
+    model = parse(text, start=ints(0)[None], step=ints(1)[None])
+    feeds = {"x": random(4, 3), "row": random(1, 3), "trips": np.array(3)}
+    given = feeds | {"x": on_device(feeds["x"], engine)}
+    [y] = backend.prepare(model, engine=engine).run(given, on_device=True, give_up=["x"])
+    assert_close([np.asarray(y)], oracle(model, feeds))

@@ -21,6 +21,9 @@ class Steering:
     These answers suit any operator: it reads everything, and nothing is known to pass through.
     """
 
+    runs_one_graph_once = False
+    """If so, that subgraph may take over what it reads from outside, if that is given up."""
+
     def read_inputs(self, node: Node) -> Sequence[str]:
         """The inputs that the step needs as arrays. It only hands the others to a subgraph."""
         return node.inputs

@@ -29,6 +29,8 @@ from onnx_plaidml.ops.registry.traits import Steering
 
 
 class _Branching(Steering):
+    runs_one_graph_once = True
+
     def handed_on(self, node: Node, graph: Graph) -> range:
         return range(len(graph.outputs))
 
