@@ -1,6 +1,7 @@
 """An ONNX inference backend that compiles models through Tile to any OpenCL GPU, or the CPU."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
 
 from onnx_plaidml.errors import (
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from onnx_plaidml.session.replacing import replace_onnxruntime
 
 __version__ = "1.0.0"
+_IMPORTED_AT = time.time()
 
 __all__ = [
     "DeviceError",

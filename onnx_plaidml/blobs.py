@@ -125,7 +125,7 @@ def find(name: str) -> Blob | None:
 
 def store(blob: Blob) -> bool:
     """See that the cache has the blob, and say whether it does."""
-    path = _path(blob.name)
+    cache.rely_on(path := _path(blob.name))
     if (blob.file and blob.file == _file_at(path)) or _verified(path, blob.name):
         return True
     with contextlib.suppress(OSError):
@@ -167,6 +167,8 @@ def _rest(name: str) -> None:
 
 def _holding(name: str, size: int, pieces: Pieces, is_cached: bool) -> Blob:
     if (found := find(name)) is not None:
+        if is_cached:
+            store(found)
         return found
     with contextlib.suppress(OSError):
         if is_cached and _write_to_cache(name, size, pieces):
@@ -188,7 +190,7 @@ def _holding(name: str, size: int, pieces: Pieces, is_cached: bool) -> Blob:
 
 
 def _write_to_cache(name: str, size: int, pieces: Pieces) -> bool:
-    path = _path(name)
+    cache.rely_on(path := _path(name))
     if not (cache.make_room(size + _TRAILER_BYTES) and _has_room(path.parent, size)):
         return False
     with drafts.replacing(path) as draft, draft.open("wb") as file:

@@ -4,9 +4,11 @@ No trouble with the disk is an error. An entry that is missing or damaged is sim
 """
 
 import contextlib
+import contextvars
 import hashlib
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -24,11 +26,47 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _BLOCK_BYTES = 4096
 
 _room_until_trim: dict[Path, int] = {}
+_standing: dict[str, bytes] = {}
+_chosen_root = contextvars.ContextVar[Path | None]("root", default=None)
+_collected = contextvars.ContextVar[set[Path] | None]("collected", default=None)
 
 
 def root() -> Path:
+    if (given := _chosen_root.get()) is not None:
+        return given
     chosen = os.environ.get("ONNX_PLAIDML_CACHE_DIR") or platformdirs.user_cache_dir("onnx-plaidml")
     return Path(os.path.expanduser(chosen))  # noqa: PTH111  (Path's raises if there is no home)
+
+
+@contextlib.contextmanager
+def collecting(folder: Path | None) -> Iterator[set[Path]]:
+    """Meanwhile `folder` is this thread's cache, and the set gains the files that it relies on."""
+    files: set[Path] = set()
+    chosen = _chosen_root.set(folder and folder.expanduser().absolute())
+    collected = _collected.set(files)
+    try:
+        yield files
+        for key, data in _standing.copy().items():
+            if read(key) is None:
+                write(key, data)
+    finally:
+        _collected.reset(collected)
+        _chosen_root.reset(chosen)
+
+
+def rely_on(path: Path) -> None:
+    if (files := _collected.get()) is not None:
+        files.add(path)
+
+
+def note_standing(key: str, data: bytes) -> None:
+    """For an entry that a process needs once, so that `collecting` cannot see it being used."""
+    _standing[key] = data
+
+
+def has(key: str) -> bool:
+    """Whether there is an entry, sound or not."""
+    return os.path.exists(path_of(key))  # noqa: PTH110  (Path's raises without permission)
 
 
 def read(key: str) -> bytes | None:
@@ -46,7 +84,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, data: bytes) -> bool:
     """Whether the entry could be kept."""
-    path = path_of(key)
+    rely_on(path := path_of(key))
     with contextlib.suppress(OSError):
         if make_room(_DIGEST_BYTES + len(data)):
             replace(path, _digest(path, data) + data)
@@ -56,6 +94,7 @@ def write(key: str, data: bytes) -> bool:
 
 def note_use(path: Path) -> None:
     """The files that were used longest ago go first."""
+    rely_on(path)
     with contextlib.suppress(OSError):
         os.utime(path)
 

@@ -23,12 +23,21 @@ def digest(value: Any) -> str:
 
 def without_repeats(array: Array) -> Array:
     """The cells that a broadcast really has."""
+    if all(array.strides) or not array.size:
+        return array
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 @functools.cache
-def field_names(kind: type) -> tuple[str, ...]:
+def _field_names(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
+
+
+@functools.singledispatch
+def parts_of(value: Any) -> Any:
+    """A class that is no dataclass can register what tells its objects apart."""
+    kind: Any = type(value)
+    return [getattr(value, name) for name in _field_names(kind)]
 
 
 def _plain(value: Any) -> Any:
@@ -51,17 +60,20 @@ def _plain(value: Any) -> Any:
         return "scalar", _plain(np.asarray(value))
     if isinstance(value, enum.Enum):
         parts: Any = value.name
-    elif isinstance(value, tuple):
-        parts = tuple(value)
     else:
-        parts = [getattr(value, name) for name in field_names(kind)]
+        parts = tuple(value) if isinstance(value, tuple) else parts_of(value)
     return kind.__module__, kind.__qualname__, _plain(parts)
 
 
 def _contents(array: Array) -> Any:
-    if (blob := blobs.blob_of(array)) is not None:
-        return blob.name, blob.offset_of(array), array.strides
-    cells = without_repeats(array)
+    """The same whether the array is in a blob or not, unless it is a large part of one."""
+    if not array.size:
+        return None
+    cells, blob = without_repeats(array), blobs.blob_of(array)
     if array.dtype.hasobject:
         return cells.shape, _plain(cells.ravel().tolist())
-    return cells.shape, hashlib.sha256(cells.tobytes()).hexdigest()
+    if blob is None or cells.nbytes < blobs.SMALLEST:
+        return cells.shape, hashlib.sha256(cells.tobytes()).hexdigest()
+    if cells.flags.c_contiguous and cells.nbytes == blob.cells.size:
+        return cells.shape, blob.name
+    return blob.name, blob.offset_of(array), array.strides

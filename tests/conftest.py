@@ -1,4 +1,5 @@
 import functools
+import os
 import signal
 
 import pytest
@@ -10,6 +11,8 @@ pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_configure():
+    # Tests watch and alter how models compile. Those of stored plans turn them on.
+    os.environ["ONNX_PLAIDML_STORED_PLANS"] = "0"
     # A shell starts a background job with Ctrl-C ignored, and some tests press it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

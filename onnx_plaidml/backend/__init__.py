@@ -9,7 +9,8 @@ from typing import Any
 import onnx
 import onnx.backend.base
 
-from onnx_plaidml import graph, ops
+from onnx_plaidml import collector, graph, ops
+from onnx_plaidml.backend.ahead import Compilation, Shapes, compile_ahead
 from onnx_plaidml.backend.outputs import Outputs
 from onnx_plaidml.backend.pinning import pinned
 from onnx_plaidml.backend.rep import PlaidMLBackendRep, warn_ignored
@@ -24,9 +25,11 @@ from onnx_plaidml.plan import Runtime
 from onnx_plaidml.plan.runtime import specialising_now
 
 __all__ = [
+    "Compilation",
     "DeviceTensor",
     "PlaidMLBackend",
     "PlaidMLBackendRep",
+    "compile",
     "is_compatible",
     "prepare",
     "run_model",
@@ -139,6 +142,25 @@ class PlaidMLBackend(onnx.backend.base.Backend):
         return True
 
 
+def compile(
+    model: graph.ModelSource,
+    device: str | None = None,
+    *,
+    shapes: Shapes | Sequence[Shapes] = (),
+    inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
+    cache_dir: graph.PathLike | None = None,
+    **options: Any,
+) -> Compilation:
+    """Compile a model into the cache, so that `prepare` and its runs only have to load it.
+
+    shapes: {input's name: shape}, or a list of those, to get kernels of their own as well.
+    inputs: {input's name: value}, or a list of those, where made-up inputs will not do.
+    cache_dir: the cache to fill; None for the usual one.
+    options: those that `prepare` will be given.
+    """
+    return compile_ahead(lambda: prepare(model, device, **options), shapes, inputs, cache_dir)
+
+
 def _chosen(limits: Limits | None) -> Limits:
     if not isinstance(limits, Limits | None):
         raise InputError(f"limits is an onnx_plaidml.Limits or None, not {limits!r}")
@@ -148,7 +170,7 @@ def _chosen(limits: Limits | None) -> Limits:
 def _supported(
     model: graph.ModelSource, external_data_dir: graph.PathLike | None, limits: Limits
 ) -> graph.Graph:
-    with Applied(limits):
+    with Applied(limits), collector.seldom():
         loaded = graph.load(model, external_data_dir)
         ops.check_supported(loaded)
     return loaded

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import onnx.backend.base
 
+from onnx_plaidml import collector
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.giving_up import require_present, take_over
 from onnx_plaidml.backend.outputs import Outputs
@@ -47,7 +48,7 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
         runtime.specialises = self._request.specialise
         self._feeder = Feeder(graph, self._request.check_dimensions)
         self._output_names = tuple(info.name for info in graph.outputs)
-        with Applied(self._request.limits):
+        with Applied(self._request.limits), collector.seldom():
             self._plan = Plan(graph, runtime)
             self._plan.compile_ahead()
         make_plan = functools.partial(_plan_for, graph, runtime)

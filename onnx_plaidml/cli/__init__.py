@@ -13,6 +13,7 @@ _SECTIONS = {
     "Run a model": {
         "devices": "List the usable devices.",
         "run": "Run a model once and summarise its outputs.",
+        "compile": "Compile a model ahead of time, for a quick start.",
         "exec": "Run a Python program with onnx-plaidml in onnxruntime's place.",
     },
     "Will it run?": {

@@ -10,9 +10,9 @@ import onnx
 
 from onnx_plaidml import ops
 from onnx_plaidml.backend.pinning import pinned
+from onnx_plaidml.backend.random_inputs import implied_shapes
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.random_inputs import implied_shapes
 from onnx_plaidml.cli.reporting import counted, say, say_json, say_table
 from onnx_plaidml.engines.protocol import Engine
 from onnx_plaidml.errors import ModelError, UnsupportedError

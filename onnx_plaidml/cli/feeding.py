@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from onnx_plaidml.backend.feeds import Feeder
-from onnx_plaidml.cli.random_inputs import random_inputs
+from onnx_plaidml.backend.random_inputs import random_inputs
 from onnx_plaidml.cli.reporting import say
 from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.cli.values import type_of

@@ -9,10 +9,10 @@ import click
 
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.pinning import pinned
+from onnx_plaidml.backend.random_inputs import trial_shapes
 from onnx_plaidml.backend.request import Request
 from onnx_plaidml.cli import inspect_code, inspect_parts, options
 from onnx_plaidml.cli.feeding import feeds_for
-from onnx_plaidml.cli.random_inputs import trial_shapes
 from onnx_plaidml.cli.reporting import counted, say, say_json, say_table, scaled
 from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.plan.partition import needed_nodes

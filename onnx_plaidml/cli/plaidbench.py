@@ -11,9 +11,9 @@ import onnx
 from plaidbench import core
 
 from onnx_plaidml import backend, zoo
+from onnx_plaidml.backend.random_inputs import random_inputs
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.failures import plain_messages
-from onnx_plaidml.cli.random_inputs import random_inputs
 from onnx_plaidml.cli.tensor_files import read_data_set
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines import choice

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from onnx_plaidml import backend
+from onnx_plaidml.backend.random_inputs import random_inputs
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.random_inputs import random_inputs
 from onnx_plaidml.cli.reporting import say, say_json
 from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.engines.choice import GENERATING

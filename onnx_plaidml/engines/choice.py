@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
+from onnx_plaidml.engines.gpu_signs import rule_out_a_gpu
 from onnx_plaidml.engines.protocol import Candidate, Device, Engine, Unavailable
 from onnx_plaidml.errors import DeviceNotFoundError, FallbackWarning
 
@@ -34,11 +35,13 @@ def candidates(engine: str | None = None) -> Iterator[Candidate]:
     if engine is not None:
         yield from _listed(engine)
         return
-    opencl = _listed("opencl")
+    is_loaded = "onnx_plaidml.engines.opencl" in sys.modules
+    is_plain = not is_loaded and not _tests_gpu_schedules() and rule_out_a_gpu()
+    opencl = [] if is_plain else _listed("opencl")
     ahead = [c for c in opencl if c.device.kind == "GPU" or _tests_gpu_schedules()]
     yield from ahead
     yield from _listed("native")
-    yield from (candidate for candidate in opencl if candidate not in ahead)
+    yield from (candidate for candidate in opencl or _listed("opencl") if candidate not in ahead)
     for name in ENGINES[len(GENERATING) :]:
         yield from _listed(name)
 

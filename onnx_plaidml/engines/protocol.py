@@ -119,6 +119,20 @@ class Configurable(Protocol):
         """Search for faster kernels, which `compile` uses from then on, in any process."""
 
 
+@runtime_checkable
+class Storing(Protocol):
+    """An engine whose executables can outlive the process."""
+
+    def identity(self) -> dict[str, Any]:
+        """All else that an executable depends on, as 'device', 'options' and 'tuning'."""
+
+    def stored(self, executable: Executable) -> Any:
+        """The executable as plain data, or None if it is not one to keep."""
+
+    def restored(self, stored: Any, progress: Progress | None) -> Executable:
+        """Raises DeviceError if the device no longer takes it."""
+
+
 class Candidate(Protocol):
     """A device that is listed, and may or may not work."""
 

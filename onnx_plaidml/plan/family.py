@@ -9,11 +9,12 @@ import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from onnx_plaidml import background
+from onnx_plaidml import background, collector
 from onnx_plaidml.engines.protocol import Configurable
 from onnx_plaidml.plan.blueprint import Blueprint
 from onnx_plaidml.plan.generalising import VariantMaker
 from onnx_plaidml.plan.heat import Heat, Numbers
+from onnx_plaidml.plan.shelf import Shelf
 from onnx_plaidml.plan.signature import Template
 from onnx_plaidml.plan.variant import Variant
 
@@ -121,11 +122,9 @@ class Family:
             is_wanted &= not _leaves_open(blueprint, fixed)
             return is_wanted and blueprint.match(numbers) is not None
 
-        shelf = self._maker.shelf
-        variant = None if self._runtime.is_tuning else shelf.find(self._structure, accepts)
-        if variant is None:
-            variant = self._maker.make(self._template, [*self._history, numbers], fixed)
-            shelf.offer(self._structure, variant)
+        make = functools.partial(self._maker.make, self._template, [*self._history, numbers], fixed)
+        with collector.seldom():
+            variant = Shelf(self._maker, self._structure).obtain(accepts, make)
         blueprint = variant.blueprint
         blueprint.announce(self._runtime)
         warms = self._runtime.specialises and isinstance(self._runtime.engine, Configurable)

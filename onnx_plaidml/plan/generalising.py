@@ -21,7 +21,7 @@ from onnx_plaidml.plan.prelude import wired
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.signature import Number, Template
 from onnx_plaidml.plan.small_sizes import may_be_empty, require_cells_to_read
-from onnx_plaidml.plan.variant import NoShelf, Shelf, Variant
+from onnx_plaidml.plan.variant import Variant
 from onnx_plaidml.tile import Program, Size, memos
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import SMALLEST_SYMBOLIC, Poly
@@ -65,10 +65,6 @@ class VariantMaker:
     in_subgraph: bool
     given_up: frozenset[str] = frozenset()
     """The inputs whose memory the outputs may take over."""
-
-    @property
-    def shelf(self) -> Shelf:
-        return NoShelf()
 
     def make(
         self, template: Template, history: Sequence[Sequence[int]], fixed: Collection[int] = ()

@@ -24,6 +24,7 @@ from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering, par
 from onnx_plaidml.plan.retreat import Retreat
 from onnx_plaidml.plan.runtime import Runtime
 from onnx_plaidml.plan.segment import Segment
+from onnx_plaidml.plan.stored.folded import unfolded
 from onnx_plaidml.tile import Constant, Tensor
 from onnx_plaidml.tile.sizes import Dimensions
 
@@ -53,14 +54,15 @@ class Plan:
         constants |= {k: v for k, v in graph.initializers.items() if k not in overridden}
         literals = (value for node in graph.nodes for value in node.attributes.values())
         folder = Folder([*constants.values(), *literals], runtime.engine.decodes_weights)
-        nodes = [
-            stage
-            for node in needed_nodes(graph.nodes, self._outputs)
-            for stage in ops.stages_of(node)
-            if not self._fold(stage, constants, folder)
+        stages = [
+            s for node in needed_nodes(graph.nodes, self._outputs) for s in ops.stages_of(node)
         ]
+        fold = functools.partial(self._fold, constants=constants, folder=folder)
+        nodes = unfolded(runtime.keys, stages, self._outputs, constants, fold)
+        runtime.placement.update(dict.fromkeys(set(stages).difference(nodes), "folded"))
         if not self._is_subgraph:
             runtime.open_sizes.note_inputs(graph.inputs)
+            runtime.keys.declared = graph.inputs
         if runtime.engine.runs_loops:
             nodes = with_loops_inlined(graph, nodes, constants, steered)
         self._retreat = Retreat.of(
@@ -210,7 +212,6 @@ class Plan:
             for name in filter(None, node.outputs):
                 tensor = lowering.tensors[name]
                 constants[name] = tensor.array if isinstance(tensor, Constant) else tensor
-        self._runtime.placement[node] = "folded"
         return True
 
     def _make_steps(

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from onnx_plaidml import background, dtypes
 from onnx_plaidml.engines.numpy import NumpyEngine
@@ -17,6 +18,7 @@ from onnx_plaidml.errors import FallbackWarning
 from onnx_plaidml.graph import Node
 from onnx_plaidml.ops.registry.streams import RandomStream, random_stream
 from onnx_plaidml.plan.open_sizes import OpenSizes
+from onnx_plaidml.plan.stored.keys import Keys
 from onnx_plaidml.tile import Program
 
 _log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ class Runtime:
     specialises: bool = True
     """Whether hot shapes get compilations of their own."""
     compilations: int = 0
-    """Those that a caller waited for."""
+    """Those that a caller waited for, whether they were made or loaded."""
     compiling_seconds: float = 0
     """Spent on lowering and compiling segments."""
     executables: weakref.WeakSet[Executable] = field(default_factory=weakref.WeakSet)
@@ -52,6 +54,12 @@ class Runtime:
     tuning_seconds: float = 0
     """What is left of the time for tuning."""
     tuned: list[Tuned] = field(default_factory=list)
+    unstored: dict[str, None] = field(default_factory=dict)
+    """The reasons why compilations could not be stored."""
+
+    def __post_init__(self) -> None:
+        self.keys = Keys(self.engine)
+
     streams: dict[Node, RandomStream] = field(
         default_factory=lambda: collections.defaultdict(random_stream)
     )
@@ -93,6 +101,21 @@ class Runtime:
                 on_host = lacking or tensor.origin in executable.host_origins
                 self.placement[tensor.origin] = "host" if on_host else "device"
         return executable
+
+    def restore(self, stored: Any, start: float) -> Executable:
+        """Load what the engine once stored. The search for it began at `start`."""
+        assert self.keys.engine is not None
+        with self._progress("Loading kernels") as progress:
+            executable = self.keys.engine.restored(stored, progress)
+        kernels, seconds = executable.kernel_count, time.perf_counter() - start
+        _log.info("Loaded %d kernels for %s in %.2f s", kernels, self.engine.device.id, seconds)
+        self.compilations += not background.is_current()
+        self.executables.add(executable)
+        return executable
+
+    def note_unstored(self, reason: str) -> None:
+        _log.info("A compilation is not stored, because %s", reason)
+        self.unstored[reason] = None
 
     def _progress(self, label: str) -> contextlib.AbstractContextManager[Progress | None]:
         if background.is_current():

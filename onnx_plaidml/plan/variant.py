@@ -1,8 +1,8 @@
 """One compilation of a segment, ready to run."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,23 +51,6 @@ class Variant:
         if self._complaints and (code := int(on_host(outputs.pop()))):
             raise (InputError if code > 0 else UnsupportedError)(self._complaints[abs(code) - 1])
         return outputs
-
-
-class Shelf(Protocol):
-    """Where one segment's compilations outlive the process. Any thread may call it."""
-
-    def find(self, structure: Hashable, accepts: Callable[[Blueprint], bool]) -> Variant | None:
-        """The most specialised variant that is accepted."""
-
-    def offer(self, structure: Hashable, variant: Variant) -> None: ...
-
-
-class NoShelf:
-    def find(self, structure: Hashable, accepts: Callable[[Blueprint], bool]) -> None:
-        return None
-
-    def offer(self, structure: Hashable, variant: Variant) -> None:
-        pass
 
 
 def _evaluated(prelude: Program, sizes: tuple[tuple[str, int], ...]) -> list[HeldArray]:

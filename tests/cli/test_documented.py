@@ -36,6 +36,7 @@ def succeed(arguments, folder):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_examples_of_a_command_run(command, tmp_path, cli, opencl, require_engine, monkeypatch):
+    monkeypatch.delenv("ONNX_PLAIDML_STORED_PLANS")
     monkeypatch.delenv("ONNX_PLAIDML_DEVICE")
     if command == "tune":
         monkeypatch.setenv("ONNX_PLAIDML_CACHE_DIR", str(tmp_path / "cache"))

@@ -35,7 +35,7 @@ def result_of(built):
 
 def test_a_binary_is_kept_and_one_that_the_driver_refuses_is_replaced(programs, monkeypatch):
     context, entries = choice.open_engine(None, "opencl").driver.context, {}
-    monkeypatch.setattr(programs, "has_src_build_cache", lambda device: False)
+    monkeypatch.setattr(programs.pocl_needs, "is_pocl", lambda device: False)
     monkeypatch.setattr(
         programs, "cache", SimpleNamespace(read=entries.get, write=entries.__setitem__)
     )

@@ -31,7 +31,7 @@ def fork_while_a_thread_works(engine):
         while not stop.is_set():
             rep.run(X)
 
-    worker = threading.Thread(target=work)
+    worker = threading.Thread(target=work, daemon=True)
     worker.start()
     uses = [
         lambda: rep.run(X)[0],
@@ -39,7 +39,8 @@ def fork_while_a_thread_works(engine):
         lambda: np.asarray(kept),
         lambda: backend.run_model(NEGATION, X, engine=engine)[0],
     ]
-    [compiling] = rep._plan.steps[0]._locks.values()
+    [family] = rep._plan.steps[0]._families.values()
+    compiling = family._lock("compiling")
     for use in uses:
         compiling.acquire()  # as another thread might have
         if not (pid := os.fork()):

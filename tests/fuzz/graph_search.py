@@ -1,5 +1,7 @@
 """Runs random graphs on every engine and both sets of schedules, to look for wrong answers.
 
+Each graph runs again from its stored plan.
+
 python -m tests.fuzz.graph_search 0 5000                  # the seeds from 0 to 4999, in all ways
 python -m tests.fuzz.graph_search 0 5000 --ways native    # many times faster
 python -m tests.fuzz.graph_search 0 500 --device cl:1     # the ways of one device
@@ -59,19 +61,36 @@ def examine(seeds, ways, device=None):
 def _examine_group(way, device, graphs):
     findings = Findings()
     try:
-        with graph_ways.configured(way, device, graphs[0].seed // BATCH) as modules:
-            rep = backend.prepare(model_of(graphs))
-            for run in range(graphs[0].runs):
-                got = iter(rep.run({x.name: x.arrays[run] for g in graphs for x in g.inputs}))
-                for graph in graphs:
-                    wrong = filter(None, [_mismatch(next(got), y, run) for y in graph.outputs])
-                    findings.faults += [f"seed {graph.seed}, {way}, run {run}: {w}" for w in wrong]
+        batch, model, runs = graphs[0].seed // BATCH, model_of(graphs), range(graphs[0].runs)
+        with graph_ways.configured(way, device, batch) as modules, graph_ways.storing():
+            findings.faults += _faults(rep := backend.prepare(model), graphs, runs, way)
+            if made := len(modules):
+                # Backwards, so that a stored plan first meets sizes that it was not made for.
+                with graph_ways.unspecialised():
+                    again = backend.prepare(model)
+                    faults = _faults(again, graphs, runs[::-1], f"{way}, stored")
+                    findings.faults = findings.faults or faults
+                findings.counts.update({f"{way} stored": len(graphs)})
+                if len(modules) > made and not rep._runtime.unstored:
+                    raise AssertionError("it was compiled again, though its plan is stored")
+                if any("not data" in reason for reason in rep._runtime.unstored):
+                    raise AssertionError(f"its plan cannot be stored: {rep._runtime.unstored}")
         findings.counts.update(f"{way} {name}" for name in checks.schedules_in(modules))
         return findings
     except Exception:
         fault = f"{way}: {traceback.format_exc(-3)}"
     examine_some = functools.partial(_examine_group, way, device)
     return _traced(fault, graphs, [g.seed for g in graphs], examine_some)
+
+
+def _faults(rep, graphs, runs, way):
+    faults = []
+    for run in runs:
+        got = iter(rep.run({x.name: x.arrays[run] for g in graphs for x in g.inputs}))
+        for graph in graphs:
+            wrong = filter(None, [_mismatch(next(got), y, run) for y in graph.outputs])
+            faults += [f"seed {graph.seed}, {way}, run {run}: {w}" for w in wrong]
+    return faults
 
 
 def _traced(fault, subjects, seeds, examine_some):

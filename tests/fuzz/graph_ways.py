@@ -3,13 +3,17 @@
 import contextlib
 import dataclasses
 import os
+import tempfile
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
+from onnx_plaidml import cache
 from onnx_plaidml.compiler import fast_paths as paths
 from onnx_plaidml.compiler.target import cpu_target, gpu_target
 from onnx_plaidml.engines import choice
+from onnx_plaidml.plan.runtime import specialised_now
 from tests.engines.gpu import checks
 from tests.engines.gpu.problems import random_target, with_fast_paths
 
@@ -60,6 +64,27 @@ def configured(way, device, batch):
             options = {"PYOPENCL_BUILD_OPTIONS": "-cl-opt-disable"}
             stack.enter_context(mock.patch.dict(os.environ, options))
         yield stack.enter_context(checks.running_on(engine))
+
+
+@contextlib.contextmanager
+def storing():
+    """In an empty cache, since an earlier search may have gone another way with the same graph."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, ONNX_PLAIDML_STORED_PLANS="1"),
+        cache.collecting(Path(folder)),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def unspecialised():
+    """Inside `configured`: first shapes get whatever serves them, as they do for users."""
+    token = specialised_now.set(None)
+    try:
+        yield
+    finally:
+        specialised_now.reset(token)
 
 
 def _target(way, own, rng, is_other):

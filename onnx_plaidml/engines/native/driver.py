@@ -32,6 +32,7 @@ class _Working(Delaying):
 
 class NativeDriver:
     smallest_loan: float = 16 * 1024
+    builds_in_parallel = True
     loans_may_overlap = True
 
     def __init__(self, processor: Processor, threads: int) -> None:

@@ -1,6 +1,6 @@
 """The engine for this processor."""
 
-from typing import Self
+from typing import Any, Self
 
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.engines.native import machine
@@ -20,6 +20,10 @@ class NativeEngine(GeneratingEngine):
 
     def printer(self, target: Target) -> LLVMPrinter:
         return LLVMPrinter(self._processor)
+
+    def identity(self) -> dict[str, Any]:
+        parts = super().identity()
+        return parts | {"device": (parts["device"], self._processor, self.device.description)}
 
     def configured(self, settings: Settings) -> Self:
         engine = super().configured(settings)

@@ -7,6 +7,7 @@ import mmap
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -29,9 +30,25 @@ _BYTES_TO_LOAD = 4 * 1024 * 1024
 
 # llvmlite takes a lock of its own in each call, which a forked child must not inherit closed.
 _in_llvm = threading.RLock()
+_emitting: dict[int, int] = {}
+"""The threads that are in LLVM without that lock, and the bytes that each may need."""
+_forking: set[int] = set()
+"""While a thread is here, no other joins those."""
+
+
+def _before_fork() -> None:
+    _forking.add(threading.get_ident())
+    _in_llvm.acquire()
+    while _emitting:
+        _in_llvm.release()  # a finaliser in one of those threads may need it
+        time.sleep(0.001)
+        _in_llvm.acquire()
+    _forking.clear()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_in_llvm.acquire, after_in_parent=_in_llvm.release, after_in_child=_in_llvm.release
+        before=_before_fork, after_in_parent=_in_llvm.release, after_in_child=_in_llvm.release
     )
 
 
@@ -67,8 +84,9 @@ def provide(name: str, function: Any) -> None:
 
 def object_code(source: str, processor: Processor) -> bytes:
     """The processor need not be this one."""
+    need = _BYTES_TO_COMPILE + _BYTES_FOR_EACH_CHARACTER * len(source)
     with (
-        _room(_BYTES_TO_COMPILE + _BYTES_FOR_EACH_CHARACTER * len(source)),
+        _room(need),
         _machine(processor) as target,
         llvm.create_context() as context,  # the global one never frees a constant or a type
         llvm.parse_assembly(source, context) as module,
@@ -81,13 +99,43 @@ def object_code(source: str, processor: Processor) -> bytes:
         for name in _PASSES:
             getattr(passes, f"add_{name}_pass")()
         passes.run(module, builder)
+        return _emitted(target, module, need)
+
+
+def _emitted(target: Any, module: Any, need: int) -> bytes:
+    """Most of a build, and safe beside others, since each has its own context and machine.
+
+    llvmlite would take its lock all the same, so this calls the function behind its wrapper.
+    The main thread keeps the lock, since a Ctrl-C could leave it without.
+    """
+    library = llvm.ffi.lib
+    emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if emit is None or _forking or threading.current_thread() is threading.main_thread():
         return target.emit_object(module)
+    with llvm.ffi.OutputString() as complaint:
+        try:
+            _emitting[threading.get_ident()] = need
+            _in_llvm.release()
+            buffer = emit(target, module, 1, complaint)
+        finally:
+            del _emitting[threading.get_ident()]
+            _in_llvm.acquire()
+        if not buffer:
+            raise RuntimeError(str(complaint))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 class Code:
     """Functions in memory. Hold on to this for as long as they may be called."""
 
-    def __init__(self, source: str, processor: Processor, is_cached: bool = True) -> None:
+    def __init__(
+        self, source: str, processor: Processor, is_cached: bool = True, is_standing: bool = False
+    ) -> None:
+        """Code `is_standing` if it is built once for all the models of a process."""
         identity = processor.triple, processor.name, sorted(processor.features)
         key = repr((llvm.llvm_version_info, _PASSES, identity, source))
         code = cache.read(key) if is_cached else None
@@ -95,6 +143,8 @@ class Code:
             code = object_code(source, processor)
             if is_cached:
                 cache.write(key, code)
+        if is_standing:
+            cache.note_standing(key, code)
         with _room(_BYTES_TO_LOAD + 4 * len(code)):
             nothing = llvm.parse_assembly("")
             self._engine = llvm.create_mcjit_compiler(nothing, _machine(processor))
@@ -133,7 +183,7 @@ def _room(size: int) -> Iterator[None]:
     """LLVM aborts when an allocation fails, so it starts only if there is memory to spare."""
     with _in_llvm:
         try:
-            mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
+            mmap.mmap(-1, size + sum(_emitting.copy().values()), access=mmap.ACCESS_COPY).close()
         except OSError:
             raise MemoryError(f"LLVM needs about {size >> 20} MiB") from None
         yield

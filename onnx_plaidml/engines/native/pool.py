@@ -109,7 +109,7 @@ def _code() -> jit.Code:
     jit.provide("release", ctypes.pythonapi.PyThread_release_lock)
     clock = "PyTime_PerfCounterRaw" if is_new else "_PyTime_GetPerfCounter"
     jit.provide("clock", getattr(ctypes.pythonapi, clock))
-    return _forever(jit.Code(source(jit.host().is_x86, is_new), jit.host()))
+    return _forever(jit.Code(source(jit.host().is_x86, is_new), jit.host(), is_standing=True))
 
 
 def source(is_x86: bool, clock_takes_pointer: bool) -> str:

@@ -38,6 +38,7 @@ class _Working(Delaying):
 
 
 class OpenCLDriver:
+    builds_in_parallel = False
     loans_may_overlap = False
 
     def __init__(self, handle: cl.Device) -> None:

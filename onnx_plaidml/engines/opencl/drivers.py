@@ -95,15 +95,16 @@ class OpenCLCandidate:
             return "it has no 64-bit integers, in which ONNX holds indexes and shapes"
         identity = handle.platform.version, handle.name, handle.driver_version
         key = probe.fingerprint(repr(identity))
-        if cache.read(key):
-            return None
-        problem = probe.problem_with(_probed, self.device.id, _variables())
-        if problem is None:
+        if not cache.read(key):
+            if problem := probe.problem_with(_probed, self.device.id, _variables()):
+                return self._explained(problem)
             cache.write(key, b"works")
-            return None
-        return self._explained(problem)
+        cache.note_standing(key, b"works")
+        return None
 
     def _explained(self, problem: str) -> str:
+        if workspace.folder() is None and workspace.ADVICE not in problem:
+            return f"{problem}. {workspace.ADVICE}"
         if "unknown target CPU" in problem:
             problem = f"the driver is older than this processor: {problem}"
         elif "PoCL" in self.handle.platform.version and not shutil.which("ld"):
@@ -182,7 +183,9 @@ def _listed() -> list[Candidate]:
         with contextlib.suppress(cl.Error):
             handles = platform.get_devices()
         if not handles:
-            skipped.append(_unavailable(f"cl:{_slug(platform.name)}", "the driver has no devices"))
+            advice = "" if workspace.folder() else f". {workspace.ADVICE}"
+            reason = f"the driver has no devices{advice}"
+            skipped.append(_unavailable(f"cl:{_slug(platform.name)}", reason))
         for handle in handles:
             name = "embedded" if _is_embedded(handle) else _slug(handle.name)
             driver = "embedded PoCL" if _is_embedded(handle) else platform.name.strip()

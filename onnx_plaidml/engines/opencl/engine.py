@@ -5,6 +5,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Collection
+from typing import Any
 
 import pyopencl as cl
 
@@ -17,10 +18,11 @@ from onnx_plaidml.engines.opencl.driver import OpenCLDriver
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.printer import OpenCLPrinter, printer_for
 from onnx_plaidml.engines.opencl.programs import rounds_correctly
-from onnx_plaidml.engines.opencl.verdicts import Verdicts
+from onnx_plaidml.engines.opencl.verdicts import Verdicts, are_turned_off
 from onnx_plaidml.engines.protocol import Device, Progress
 from onnx_plaidml.engines.runtime.engine import GeneratingEngine
 from onnx_plaidml.engines.runtime.executable import ModuleExecutable
+from onnx_plaidml.engines.runtime.stored import StoredModule
 from onnx_plaidml.errors import DeviceError, FallbackWarning
 from onnx_plaidml.tile import Program
 
@@ -77,6 +79,22 @@ class OpenCLEngine(GeneratingEngine):
             loss = f"small work-groups, which are slower, because {reason}"
             return self._slower(program, modest(self.target), progress, loss)
 
+    def identity(self) -> dict[str, Any]:
+        parts, handle = super().identity(), self._handle
+        device = parts["device"], handle.extensions, handle.single_fp_config, handle.local_mem_size
+        return parts | {"device": device, "options": (parts["options"], are_turned_off())}
+
+    def restored(self, stored: StoredModule, progress: Progress | None) -> ModuleExecutable:
+        paths = [path for path in stored.fast_paths if path not in self.target.fast_paths]
+        if paths and not (self._verdicts and self._verdicts.are_earned(paths)):
+            raise DeviceError("it uses a fast path that has not passed its trial here")
+        self._prepare_driver(self.target)
+        return super().restored(stored, progress)
+
+    def _prepare_driver(self, target: Target) -> None:
+        if not target.is_cpu and pocl_needs.is_pocl(self._handle):
+            pocl_needs.prepare_for_barriers()
+
     def _slower(
         self, program: Program, target: Target, progress: Progress | None, loss: str
     ) -> ModuleExecutable:
@@ -85,8 +103,7 @@ class OpenCLEngine(GeneratingEngine):
         return executable
 
     def _printer(self, target: Target, native: Collection[FastPath]) -> OpenCLPrinter:
-        if not target.is_cpu and pocl_needs.is_pocl(self._handle):
-            pocl_needs.prepare_for_barriers()
+        self._prepare_driver(target)
         spellings = {path: makers.SPELLINGS[path] for path in target.fast_paths if path in native}
         return printer_for(target, rounds_correctly(self._handle), spellings)
 

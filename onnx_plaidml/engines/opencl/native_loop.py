@@ -49,7 +49,7 @@ class LoopCode:
 
         self.routines = [loader.address_of(name) for name in _ROUTINES.values()]
         text = importlib.resources.files(__package__).joinpath("native_loop.ll").read_text("utf-8")
-        self._code = jit.Code(text, jit.host())
+        self._code = jit.Code(text, jit.host(), is_standing=True)
         address = self._code.address_of("carry_out")
         signature = ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
         self.carry_out = ctypes.CFUNCTYPE(*signature)(address)

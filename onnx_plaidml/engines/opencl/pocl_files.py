@@ -26,6 +26,8 @@ class ProgramFiles:
         self._root, self._key, self._is_cached = root, key, is_cached
         self._folders: set[Path] = set()
         self._saved: list[Path] = []
+        self._cache = cache.root()
+        """The one that has the saved files."""
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
@@ -40,6 +42,8 @@ class ProgramFiles:
 
     def save(self) -> None:
         """PoCL adds a file at a kernel's first launch, and another at its first large one."""
+        if self._cache != cache.root():
+            self._cache, self._saved = cache.root(), []
         with contextlib.suppress(OSError):
             files = sorted(p for folder in self._folders for p in folder.rglob("*") if p.is_file())
             if self._is_cached and not set(files) <= set(self._saved):

@@ -47,5 +47,4 @@ def require() -> None:
         mmap.mmap(-1, _MEGABYTES * 2**20, access=mmap.ACCESS_COPY).close()
     except OSError as error:
         raise DeviceError(f"PoCL needs {_MEGABYTES} MB of memory to compile: {error}") from error
-    if folder := workspace.folder():
-        workspace.require_usable(folder)
+    workspace.require_one()

@@ -58,6 +58,7 @@ def checker(engine: Engine) -> isolated.Check:
 def fingerprint(identity: str) -> str:
     """Changes when a driver might have stopped working, or this engine has changed."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
-    machine = platform.node(), platform.release(), sys.prefix, shutil.which("ld")
+    # Not the host's name, which each container of one image has anew.
+    machine = platform.release(), sys.prefix, shutil.which("ld")
     engine = sorted((path.name, path.stat().st_size) for path in Path(__file__).parent.glob("*.py"))
     return repr((identity, settings, machine, engine))

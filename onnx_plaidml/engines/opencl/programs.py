@@ -1,4 +1,4 @@
-"""Build OpenCL programs, and keep them in the cache unless the driver has a sound one of its own.
+"""Build OpenCL programs, and keep them in the cache, which can be shipped as a driver's own cannot.
 
 pyopencl's cache takes a lock file. A process killed at the wrong moment leaves it behind, and
 every later build then waits a minute and fails.
@@ -10,11 +10,11 @@ import threading
 import warnings
 
 import pyopencl as cl
-from pyopencl.characterize import has_src_build_cache
 
 from onnx_plaidml import cache
-from onnx_plaidml.engines.opencl import pocl_files, pocl_needs
+from onnx_plaidml.engines.opencl import pocl_files, pocl_needs, workspace
 from onnx_plaidml.engines.opencl.process import signals_kept
+from onnx_plaidml.errors import DeviceError
 
 _building = threading.Lock()
 
@@ -41,7 +41,7 @@ class Built:
                 pocl_needs.require()
                 self._files = pocl_files.files_for(key, self, is_cached)
             with self._files.building() if self._files else contextlib.nullcontext():
-                needs_binary = is_cached and not has_src_build_cache(device)
+                needs_binary = is_cached and not pocl_needs.is_pocl(device)
                 self._program = self._through_binary(key) if needs_binary else self._from_source()
 
     def kernel(self, name: str) -> cl.Kernel:
@@ -60,7 +60,12 @@ class Built:
                 self._files.save()
 
     def _from_source(self) -> cl.Program:
-        return cl.Program(self._context, self._source).build(self._options, cache_dir=False)
+        try:
+            return cl.Program(self._context, self._source).build(self._options, cache_dir=False)
+        except cl.Error as error:
+            if workspace.folder() is None:
+                raise DeviceError(f"a build failed. {workspace.ADVICE}: {error}") from error
+            raise
 
     def _through_binary(self, key: str) -> cl.Program:
         context = self._context

@@ -20,6 +20,7 @@ from onnx_plaidml.tile import tensors as t
 _VARIABLE = "ONNX_PLAIDML_FAST_PATHS"
 _SECONDS = 120
 _WORKS = "works"
+_UNTRIED = "it could not be tried"
 
 _log = logging.getLogger(__name__)
 
@@ -42,19 +43,23 @@ class Verdicts:
 
     def report(self) -> dict[str, str | None]:
         """By each path's name, why it is off, or None."""
-        if _are_turned_off():
+        if are_turned_off():
             return {path.name: f"{_VARIABLE} is 0" for path in self._offered}
         self._settle(list(self._offered))
         return {path.name: self._faults.get(path) for path in self._offered}
 
     def paths_for(self, program: Program, options: Options) -> tuple[FastPath, ...]:
-        if _are_turned_off():
+        if are_turned_off():
             return ()
         contractions = list(_contractions(program))
         types = {tensor.dtype for tensor in contractions if len(tensor.reads) == 2}
         wanted = [path for path in self._offered if contractions and _serves(path, types, options)]
         self._settle(wanted)
         return tuple(path for path in wanted if path in self.earned)
+
+    def are_earned(self, paths: Sequence[FastPath]) -> bool:
+        self._settle([path for path in paths if path in self._offered])
+        return self.earned.issuperset(paths)
 
     def _settle(self, paths: Sequence[FastPath]) -> None:
         with self._trying:
@@ -81,9 +86,11 @@ class Verdicts:
                     self._note(paths.pop(name), verdict)
         except DeviceError as error:
             for path in paths.values():
-                self._note(path, f"it could not be tried: {error}")
+                self._note(path, f"{_UNTRIED}: {error}")
 
     def _note(self, path: FastPath, verdict: str) -> None:
+        if not verdict.startswith(_UNTRIED):
+            cache.note_standing(self._key(path), verdict.encode())
         if verdict == _WORKS:
             self.earned.add(path)
         else:
@@ -94,7 +101,7 @@ class Verdicts:
         return probe.fingerprint(repr((self._identity, path)))
 
 
-def _are_turned_off() -> bool:
+def are_turned_off() -> bool:
     text = os.environ.get(_VARIABLE, "").strip()
     if text not in ("", "0", "1"):
         raise InputError(f"{_VARIABLE} is 0 or 1, not {text!r}")

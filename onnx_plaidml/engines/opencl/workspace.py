@@ -21,6 +21,12 @@ _PREFIX = "onnx-plaidml-kernels-"
 _NEEDED_BYTES = 16 * 1024 * 1024
 _SECONDS_TO_CLAIM = 60
 
+ADVICE = (
+    "The driver has no folder for its programs, as on a read-only root: the temporary folder, "
+    "/dev/shm and the cache are all read-only, full or mounted noexec. Set TMPDIR to a folder "
+    "that is none of these, as with `docker run --tmpfs /tmp:exec`"
+)
+
 
 @functools.cache
 def folder() -> Path | None:
@@ -39,6 +45,21 @@ def folder() -> Path | None:
                 exiting.at_exit(functools.partial(shutil.rmtree, made, ignore_errors=True))
                 return made
     return None
+
+
+def require_one() -> None:
+    """Without ours, PoCL may still have a folder of its own."""
+    if own := folder():
+        require_usable(own)
+        return
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    place = Path(os.environ.get("POCL_CACHE_DIR") or Path(home, "pocl"))
+    with contextlib.suppress(OSError):
+        place.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=place):
+            if _runs_programs(place):
+                return
+    raise DeviceError(f"PoCL cannot compile. {ADVICE}")
 
 
 def require_usable(path: Path) -> None:

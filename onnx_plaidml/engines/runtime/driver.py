@@ -73,6 +73,8 @@ class Driver(Protocol):
     """In the last cache before memory."""
     smallest_loan: float
     """From so many bytes on, kernels should work in a host array rather than in a copy."""
+    builds_in_parallel: bool
+    """Whether several threads gain from calling `build` at once."""
     loans_may_overlap: bool
     identity: Mapping[str, str]
     """The device's and the driver's names, for which tuning results hold."""

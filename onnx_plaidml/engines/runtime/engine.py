@@ -4,17 +4,21 @@ import abc
 import copy
 import dataclasses
 import functools
-from typing import Self
+from typing import Any, Self
 
-from onnx_plaidml import compiler, dtypes
+from onnx_plaidml import cache, compiler, dtypes
+from onnx_plaidml.compiler.choices import Choices
 from onnx_plaidml.compiler.ir.module import Module
+from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.target import Options, Target
+from onnx_plaidml.digests import digest
 from onnx_plaidml.dtypes import DType
-from onnx_plaidml.engines.protocol import Device, Progress, Settings, Tuned
+from onnx_plaidml.engines.protocol import Device, Executable, Progress, Settings, Tuned
 from onnx_plaidml.engines.runtime.driver import Driver
 from onnx_plaidml.engines.runtime.executable import ModuleExecutable
 from onnx_plaidml.engines.runtime.storage import Storage
+from onnx_plaidml.engines.runtime.stored import StoredModule
 from onnx_plaidml.engines.runtime.tuning import search
 from onnx_plaidml.engines.runtime.tuning.store import Store
 from onnx_plaidml.engines.runtime.workspace import Workspace
@@ -34,7 +38,8 @@ class GeneratingEngine(abc.ABC):
         self.device, self.driver, self.target = device, driver, target
         self._storage = Storage(driver)
         self._workspace = Workspace(self._storage)
-        self._build = functools.lru_cache(_MAX_PROGRAMS)(driver.build)
+        # By the cache too, since another one would lack the program.
+        self._built = functools.lru_cache(_MAX_PROGRAMS)(lambda source, _: driver.build(source))
 
     @abc.abstractmethod
     def printer(self, target: Target) -> Printer: ...
@@ -81,13 +86,52 @@ class GeneratingEngine(abc.ABC):
         return dtypes.is_arithmetic(dtype) or dtype.itemsize == 1
 
     def compile(self, program: Program, progress: Progress | None = None) -> ModuleExecutable:
-        return self.load(self.generate(program), progress)
+        target = self._tuned_target(program)
+        executable = self.load(compiler.generate(program, target, self.printer(target)), progress)
+        executable.target = target
+        return executable
 
     def generate(self, program: Program) -> Module:
-        tuned = {key: record.choices for key, record in self.store.read().items() if record.choices}
-        target = dataclasses.replace(self.target_of(program), tuned=tuned)
+        target = self._tuned_target(program)
         return compiler.generate(program, target, self.printer(target))
 
     def load(self, module: Module, progress: Progress | None = None) -> ModuleExecutable:
         with self.driver.working("compile the model"):
             return ModuleExecutable(module, self.driver, self._build, self._workspace, progress)
+
+    def identity(self) -> dict[str, Any]:
+        hardware = dataclasses.replace(self.target, options=Options())
+        return {
+            "device": (self.device.engine, self.driver.identity, hardware),
+            "options": self.target.options,
+            "tuning": self._tuning(),
+        }
+
+    def stored(self, executable: Executable) -> StoredModule | None:
+        """Not one that has fallen back to slower kernels, or that tuning has since overtaken."""
+        if not isinstance(executable, ModuleExecutable) or executable.target is None:
+            return None
+        if executable.target.tuned != self._tuning():
+            return None
+        module, packed = executable.module, iter(executable.weights)
+        buffers = [
+            buffer._replace(contents=Given(next(packed).cells)) if buffer.contents else buffer
+            for buffer in module.buffers
+        ]
+        recipes = [digest(buffer.contents) for buffer in module.buffers if buffer.contents]
+        module = dataclasses.replace(module, buffers=buffers)
+        return StoredModule(module, recipes, executable.target.fast_paths)
+
+    def restored(self, stored: StoredModule, progress: Progress | None) -> ModuleExecutable:
+        executable = self.load(stored.module, progress)
+        self._storage.note_recipes(stored.recipes, executable.weights)
+        return executable
+
+    def _build(self, source: str) -> Any:
+        return self._built(source, cache.root())
+
+    def _tuning(self) -> dict[str, Choices]:
+        return {key: record.choices for key, record in self.store.read().items() if record.choices}
+
+    def _tuned_target(self, program: Program) -> Target:
+        return dataclasses.replace(self.target_of(program), tuned=self._tuning())

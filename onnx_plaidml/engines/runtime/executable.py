@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from onnx_plaidml.compiler.ir.expressions import Evaluator, Expression, evaluator
 from onnx_plaidml.compiler.ir.module import Module
+from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.engines.protocol import Progress
@@ -14,6 +15,7 @@ from onnx_plaidml.engines.runtime.caches import CachePort
 from onnx_plaidml.engines.runtime.driver import Driver, Program, Timed
 from onnx_plaidml.engines.runtime.memory import Footprint
 from onnx_plaidml.engines.runtime.ports import Inlet, Outlet
+from onnx_plaidml.engines.runtime.storage import Weights
 from onnx_plaidml.engines.runtime.workspace import Scratch, Workspace
 from onnx_plaidml.errors import DeviceError
 from onnx_plaidml.locks import new_lock
@@ -24,6 +26,8 @@ Recorded: TypeAlias = tuple[Timed, Module, Evaluator]
 
 class ModuleExecutable:
     host_origins: Collection[Any] = ()
+    target: Target | None = None
+    """What it was generated for, if that was the engine's first choice."""
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class ModuleExecutable:
         self.kernel_count = len(module.launches)
         self._footprint = Footprint(module, driver)
         self._footprint.sizes(evaluator(module.examples))  # refuses before the long build
-        self._programs = programs_for(module, build, progress)
+        self._programs = programs_for(module, build, progress, driver.builds_in_parallel)
         self._queue = queue = driver.load(module, self._programs)
         self._lock, self._running = new_lock(), driver.working("run the model")
         self._sizes: Mapping[str, int] | None = None
@@ -82,6 +86,11 @@ class ModuleExecutable:
                     port.release()
             finally:
                 self._lock.release()
+
+    @property
+    def weights(self) -> Sequence[Weights]:
+        """For each buffer that has contents."""
+        return self._weights
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Any]:
         return list(map(on_host, self.run_on_device(inputs, sizes, [False] * len(self._outlets))))

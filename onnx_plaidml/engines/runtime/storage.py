@@ -65,6 +65,10 @@ class Storage:
         finally:
             blobs.finish_reading()
 
+    def note_recipes(self, digests: Sequence[str], weights: Sequence[Weights]) -> None:
+        """Say which recipes made these weights, in another process."""
+        self._by_recipe.update(zip(digests, weights, strict=True))
+
     def tensor(
         self, shape: tuple[int, ...], dtype: DType, size: int, spacing: Spacing | None = None
     ) -> "StoredTensor":

@@ -185,6 +185,7 @@ _REGISTRY: dict[tuple[str, str], dict[int, Implementation]] = {}
 _EXCEPTIONS: dict[tuple[str, str], dict[int, Implementation]] = {}
 FORMS: dict[str, Implementation] = {}
 """For Inlined nodes."""
+_foreign: set[tuple[str, str]] = set()
 
 
 def operator(
@@ -240,6 +241,7 @@ def register(name: str, since: int, *, domain: str = "", **traits: Any) -> Calla
 
     def decorate(function: F) -> F:
         if not domains.is_built_in(_full_name(function)):
+            _foreign.add((domain, name))
             domains.load(domain)  # so that a clash is the newcomer's error
         table = _EXCEPTIONS if traits.get("when") else _REGISTRY
         versions = table.setdefault((domain, name), {})
@@ -263,6 +265,11 @@ def same_as(name: str, version: int, domain: str) -> None:
 
 def _full_name(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{getattr(function, '__qualname__', function)}"
+
+
+def has_foreign_versions() -> bool:
+    """Whether any operator has been registered from outside this package."""
+    return bool(_foreign)
 
 
 def registered() -> Mapping[tuple[str, str], Mapping[int, Implementation]]:

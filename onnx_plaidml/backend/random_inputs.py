@@ -1,6 +1,6 @@
 """Seeded inputs for trying a model out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,11 @@ _OPEN_SIZE = 64  # survives the halvings of common vision networks
 
 
 def random_inputs(
-    inputs: Sequence[ValueInfo], given: Mapping[str, Array], shapes: Mapping[str, Sequence[int]]
+    inputs: Sequence[ValueInfo], given: Mapping[str, Any], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, Array]:
     """Values for the inputs not given. Named dimensions agree with `given` and `shapes`."""
-    known = trial_shapes(
-        inputs, {n: a.shape for n, a in given.items() if n in _names(inputs)} | dict(shapes)
-    )
+    tensors = [info.name for info in inputs if info.name in given and not info.containers]
+    known = trial_shapes(inputs, {name: np.shape(given[name]) for name in tensors} | dict(shapes))
     generator = np.random.default_rng(0)
     values = {}
     for info in inputs:
@@ -36,19 +35,25 @@ def random_inputs(
     return values
 
 
+def _usual_size(info: ValueInfo, axis: int) -> int:
+    return _OPEN_SIZE if axis else _OPEN_BATCH
+
+
 def trial_shapes(
-    inputs: Sequence[ValueInfo], shapes: Mapping[str, Sequence[int]]
+    inputs: Sequence[ValueInfo],
+    shapes: Mapping[str, Sequence[int]],
+    open_size: Callable[[ValueInfo, int], int] = _usual_size,
 ) -> dict[str, tuple[int, ...]]:
     """A shape for each tensor input whose rank is known."""
     named = _named_sizes(inputs, shapes)
     open_sizes = [
-        (axis, size)
+        (open_size(info, axis), size)
         for info in inputs
         for axis, size in enumerate(info.shape or ())
         if isinstance(size, str) and size not in named
     ]
-    for axis, size in open_sizes:
-        named.setdefault(size, _open_size(axis))
+    for value, size in open_sizes:
+        named.setdefault(size, value)
     # A decoder's mask covers the cached tokens and the new ones.
     totals = [name for name in named if "total" in name or ("past" in name and "+" in name)]
     cached = [name for name in named if "past" in name and name not in totals]
@@ -56,8 +61,14 @@ def trial_shapes(
     for name in totals if cached else ():
         if any(name == size for _, size in open_sizes):
             named[name] = named[cached[0]] + (named[fresh[0]] if fresh else 1)
+
+    def size_of(info: ValueInfo, axis: int, declared: int | str | None) -> int:
+        if declared is None:
+            return open_size(info, axis)
+        return named[declared] if isinstance(declared, str) else declared
+
     picked = {
-        info.name: tuple(_size(axis, size, named) for axis, size in enumerate(info.shape))
+        info.name: tuple(size_of(info, axis, size) for axis, size in enumerate(info.shape))
         for info in inputs
         if info.shape is not None and not info.containers
     }
@@ -67,16 +78,6 @@ def trial_shapes(
 def implied_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
     """The shapes and the named dimensions that they fix, in the form that `pinned` takes."""
     return {**_named_sizes(graph.inputs, shapes), **shapes}
-
-
-def _size(axis: int, declared: int | str | None, named: Mapping[str, int]) -> int:
-    if declared is None:
-        return _open_size(axis)
-    return named[declared] if isinstance(declared, str) else declared
-
-
-def _open_size(axis: int) -> int:
-    return _OPEN_SIZE if axis else _OPEN_BATCH
 
 
 def _names(inputs: Sequence[ValueInfo]) -> list[str]:

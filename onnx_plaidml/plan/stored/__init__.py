@@ -1,0 +1,1 @@
+"""What a later process need not do again: folded constants and compiled segments, in the cache."""
