@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.constants import is_constant
-from onnx_plaidml.compiler.ir.decodings import BYTES, extremes, plus, reads_codes
+from onnx_plaidml.compiler.ir.decodings import BYTES, affine, extremes, is_call, plus, reads_codes
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.compiler.schedules.common.panels import Panels, pack
 from onnx_plaidml.compiler.schedules.common.products import Product
@@ -21,6 +21,8 @@ from onnx_plaidml.tile.algebra import Quotient
 from onnx_plaidml.tile.integers import Atom, Operation, terms_of
 
 QUAD = 4
+_EXPONENT_OF_WHOLE_STEPS = 150
+"""The last digit of such a float32 counts 1."""
 _MOST_LANES = 16
 _EACH_BYTE = 0x01010101
 _TERMS_IN_A_PLAIN_BLOCK = 32
@@ -83,6 +85,16 @@ class Words:
             return word << _int32(24 - self._shift(term)) >> 24
         return plus(word >> _int32(self._shift(term)) & (1 << self.bits) - 1, self.low)
 
+    def real(self, word: Value, term: Size, zero: int) -> Value:
+        """One term less `zero`, masked into the digits of a float32, which beats converting it."""
+        half, shift = _int32(self._shift(term) // 16 * 16), _int32(self._shift(term) % 16)
+        power = _EXPONENT_OF_WHOLE_STEPS - shift << 23
+        sign = v.literal(128 if self.bits == 8 and self.low < 0 else 0, INT32) << shift
+        field = word >> half & v.literal((1 << self.bits) - 1, INT32) << shift
+        low = -128 * (self.low < 0) if self.bits == 8 else self.low
+        digits = v.bitcast(v.call(Function.XOR, field, power | sign), FLOAT32)
+        return digits - (v.bitcast(power, FLOAT32) + (zero - low))
+
     def quad(self, word: Value, number: int) -> Value:
         """The bytes of one quad of a word."""
         if self.bits == 8:
@@ -118,6 +130,7 @@ class Decoding:
     def axis(self) -> Index:
         return self.problem.depth[-1]
 
+    @functools.cached_property
     def words(self) -> Words:
         return Words.of(self.codes, int(self.axis.extent), self.block)
 
@@ -131,10 +144,21 @@ class Decoding:
         depth = [axis for axis in (*self.problem.depth[:-1], block) if axis in value.indexes]
         return pack(value, self.problem, depth, lanes)
 
-    def weights(self, code: Value, parameters: Sequence[Value], at: Mapping[Index, Size]) -> Value:
-        """The formula on other values. The code is int32, and `at` serves what else it reads."""
-        known = dict(zip(self.parameters, parameters, strict=True))
-        known |= {v.cast(self.codes, wide): v.cast(code, wide) for wide in (INT32, FLOAT32)}
+    def weights(
+        self, word: Value, term: Size, parameters: Sequence[Value], at: Mapping[Index, Size]
+    ) -> Value:
+        """The formula for one term of a word. `at` serves whatever else it reads."""
+        words, known = self.words, dict(zip(self.parameters, parameters, strict=True))
+        code, form = words.code(word, term), affine(self.problem.weights)
+        known[v.cast(self.codes, INT32)] = code
+        known[v.cast(self.codes, FLOAT32)] = words.real(word, term, 0)
+        if form and form.codes is self.codes and max(map(abs, extremes(form.zero))) <= 255:
+            centred = v.cast(form.centred, FLOAT32)
+            if isinstance(form.zero, v.Literal):
+                known[centred] = words.real(word, term, int(form.zero.number))
+            elif is_call(form.zero, Function.CAST) and form.zero.parts[0] in self.parameters:
+                zero = v.cast(known[form.zero.parts[0]], FLOAT32)
+                known[centred] = words.real(word, term, 0) - zero
         known[self.codes] = v.cast(code, self.codes.dtype)
         names = {old: v.Variable(f"part{n}", old.dtype, 1) for n, old in enumerate(known)}
         formula = v.substitute(v.replace(self.problem.weights, names), at)

@@ -16,7 +16,7 @@ from onnx_plaidml.tile.sizes import estimate
 
 class DecodingSums:
     def __init__(self, decoding: Decoding, lanes: int) -> None:
-        self._decoding, self._words = decoding, decoding.words()
+        self._decoding, self._words = decoding, decoding.words
         self._codes = decoding.packed_codes(decoding.codes, self._words, lanes)
         self._parameters = [
             decoding.packed_parameter(value, self._words, lanes) for value in decoding.parameters
@@ -73,7 +73,7 @@ class DecodingSums:
                 vectors = []
                 for cell, own, panel in zip(cells, parameters, tile.panels, strict=True):
                     place = at | here | {decoding.problem.column: panel * lanes}
-                    weights = decoding.weights(words.code(cell, term), own, place)
+                    weights = decoding.weights(cell, term, own, place)
                     vectors.append(k.variable("weights", weights))
                 for value, row in zip(data, sums, strict=True):
                     scalar = v.substitute(value, here)

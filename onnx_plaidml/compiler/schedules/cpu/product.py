@@ -94,7 +94,7 @@ def emit(
         whole = RegisterTile(k, problem, tiling, batch, tile * tiling.rows, panel, at["tile"])
         if tiling.rows > 1 and _may_decode(problem):
             with k.when((1 - problem.row_count,)):
-                one_row = dataclasses.replace(tiling, rows=1, prefetches=False)
+                one_row = dataclasses.replace(tiling, rows=1, tiles_per_item=1)
                 dataclasses.replace(whole, tiling=one_row, first_row=0).emit(method)
             with k.otherwise():
                 whole.emit(method)

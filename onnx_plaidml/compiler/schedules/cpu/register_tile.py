@@ -27,6 +27,7 @@ _MAX_UNROLLED_FINISH = 12
 _SHALLOW = 128
 """Up to this depth, finishing in a loop is a noticeable part of a tile's time."""
 _CELLS_IN_A_LINE = 16
+_CELLS_AHEAD = 384
 
 Sums = Sequence[Sequence[v.Variable]]
 
@@ -108,14 +109,23 @@ class RegisterTile:
         return [self.k.pointer(panels.buffer, start) for start in starts]
 
     def prefetch(self, panels: Panels, step: Size, number: int = 0) -> None:
-        """Fetch this step's share of the next tile's weights. `number` counts unrolled steps."""
+        """Tiles share the job of fetching the next weights. `number` counts unrolled steps.
+
+        A tile that is alone with its weights fetches its own, a little ahead.
+        """
         tiling = self.tiling
-        share = -(-tiling.width // tiling.tiles_per_item)
-        if tiling.prefetches and number * share % _CELLS_IN_A_LINE < share:
+        is_alone = tiling.tiles_per_item == 1
+        share = tiling.lanes if is_alone else -(-tiling.width // tiling.tiles_per_item)
+        if not tiling.prefetches or number * share % _CELLS_IN_A_LINE >= share:
+            return
+        if is_alone:
+            starts = [panels.start(self.batch, panel) + _CELLS_AHEAD for panel in self.panels]
+        else:
             start = panels.start(self.batch, (self.column + 1) * tiling.vectors)
-            ahead = start + (self.turn * panels.steps + step) * share
-            for offset in range(0, share, _CELLS_IN_A_LINE):
-                self.k.prefetch(panels.buffer, ahead + offset)
+            start += self.turn * panels.steps * share
+            starts = [start + offset for offset in range(0, share, _CELLS_IN_A_LINE)]
+        for start in starts:
+            self.k.prefetch(panels.buffer, start + step * share)
 
     @functools.cached_property
     def _flat(self) -> tuple[Index, Mapping[Index, Size]]:

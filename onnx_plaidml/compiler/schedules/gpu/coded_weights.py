@@ -46,7 +46,7 @@ def _in_lines(problem: Product, codes: Value) -> Stage | None:
 
 def _in_words(decoding: Decoding) -> Stage:
     """Neighbouring columns have neighbouring words."""
-    problem, words = decoding.problem, decoding.words()
+    problem, words = decoding.problem, decoding.words
     width = int(ceil_divide(problem.column.extent, access.LANES) * access.LANES)
     codes = decoding.packed_codes(decoding.codes, words, width)
     parameters = [decoding.packed_parameter(x, words, width) for x in decoding.parameters]
@@ -60,8 +60,8 @@ def _in_words(decoding: Decoding) -> Stage:
             start = panels.start(at, 0) + panels.step(at) * width
             return v.load(panels.buffer, start + problem.column)
 
-        code = words.code(read(codes), within % words.per_word)
-        return decoding.weights(code, [*map(read, parameters)], {decoding.axis: term})
+        own = [*map(read, parameters)]
+        return decoding.weights(read(codes), within % words.per_word, own, {decoding.axis: term})
 
     if problem.rows or words.terms % words.per_word or words.block % words.per_word:
         return _with_factors(problem, problem.data, weight(decoding.axis))
