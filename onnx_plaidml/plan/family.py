@@ -128,7 +128,9 @@ class Family:
         blueprint = variant.blueprint
         blueprint.announce(self._runtime)
         warms = self._runtime.specialises and isinstance(self._runtime.engine, Configurable)
-        member = _Member(variant, Heat(blueprint.fixable) if warms and blueprint.fixable else None)
+        is_decoder = blueprint.dimensions.has_cache and self._runtime.engine.device.kind == "CPU"
+        heat = Heat(blueprint.fixable, is_decoder) if warms and blueprint.fixable else None
+        member = _Member(variant, heat)
         self._add(member)
         sizes = blueprint.match(numbers)
         assert sizes is not None

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 HOT_SECONDS = 0.5
 """Specialising costs about a second of one core, and saves about a tenth of each run."""
+DECODERS_PATIENCE = 40
+"""A CPU's open kernels have paths for one token, and a decoder takes long to compile."""
 FEWEST_RUNS = 8
 _RECENT_RUNS = 64
 _SHARE_OF_A_SHAPE = 0.25
@@ -17,8 +19,8 @@ Numbers: TypeAlias = tuple[int, ...]
 class Heat:
     """Threads may share one: a lost update only delays the verdict."""
 
-    def __init__(self, fixable: Sequence[int]) -> None:
-        self._fixable = fixable
+    def __init__(self, fixable: Sequence[int], is_decoder: bool = False) -> None:
+        self._fixable, self._patience_for_sizes = fixable, DECODERS_PATIENCE if is_decoder else 1
         self._recent = collections.deque[tuple[Numbers, float]](maxlen=_RECENT_RUNS)
         self._seconds = self._due = 0.0
 
@@ -49,7 +51,7 @@ class Heat:
         if hottest and sum(spent[hottest]) >= _SHARE_OF_A_SHAPE * sum(t for _, t in recent):
             self.cool()
             return hottest, self._fixable
-        if len(recent) < 2 * FEWEST_RUNS:
+        if len(recent) < 2 * FEWEST_RUNS or self._seconds < self._patience_for_sizes * HOT_SECONDS:
             return None
         last = recent[-1][0]
         steady = [

@@ -88,7 +88,7 @@ def _faults(rep, graphs, runs, way):
     for run in runs:
         got = iter(rep.run({x.name: x.arrays[run] for g in graphs for x in g.inputs}))
         for graph in graphs:
-            wrong = filter(None, [_mismatch(next(got), y, run) for y in graph.outputs])
+            wrong = filter(None, [mismatch(next(got), y, run) for y in graph.outputs])
             faults += [f"seed {graph.seed}, {way}, run {run}: {w}" for w in wrong]
     return faults
 
@@ -103,7 +103,7 @@ def _traced(fault, subjects, seeds, examine_some):
     return findings
 
 
-def _mismatch(got, value, run):
+def mismatch(got, value, run):
     want, allowed = value.arrays[run], _ERRORS_ALLOWED * value.errors[run]
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"{value.name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
