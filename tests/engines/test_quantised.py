@@ -160,6 +160,24 @@ def test_a_gpus_integer_unit_is_used(form):
     assert "matrices" in checks.schedules_in([module])
 
 
+@both_devices
+def test_dynamic_quantisation_stores_its_codes_once(target):
+    def launches(count):
+        layers = (
+            f"""p{n} = MatMulInteger(q, w{n}, z)  f{n} = Cast<to = 1>(p{n})
+                s{n} = Mul(s, scales)  y{n} = Mul(f{n}, s{n})"""
+            for n in range(count)
+        )
+        results = ", ".join(f"y{n}" for n in range(count))
+        body = f"q, s, z = DynamicQuantizeLinear(x)  {' '.join(layers)}"
+        weights = {f"w{n}": codes(RNG, (256, 256), np.int8) for n in range(count)}
+        text = f"g (float[128, 256] x) => ({results}) {{ {body} }}"
+        model = parse(text, scales=normal(RNG, 256), **weights)
+        return checks.module_for(program_of(model, {"x": normal(RNG, 128, 256)}), target).launches
+
+    assert len(launches(3)) <= len(launches(1)) + 2
+
+
 def decoded(kind, reader, rows, **attributes):
     constants = {"c": codes(np.random.default_rng(2), (256, 256), kind)}
     constants["s"] = np.ones((8, 256) if attributes else (256,), np.float32)

@@ -41,7 +41,7 @@ class Affine(NamedTuple):
         if dtypes.lowest(dtype) <= low and high <= dtypes.highest(dtype):
             return self._replace(codes=v.cast(self.codes, dtype))
         zero = plus(self.zero, 128 if dtype == UINT8 else -128)
-        return self._replace(codes=_flipped(self.codes, dtype), zero=zero)
+        return self._replace(codes=flipped(self.codes, dtype), zero=zero)
 
 
 def affine(value: Value) -> Affine | None:
@@ -128,9 +128,18 @@ def _padded(form: Affine, conditions: v.Conditions) -> Affine | None:
     return form._replace(codes=v.guarded(conditions, form.codes, outside))
 
 
-def _flipped(codes: Value, dtype: DType) -> Value:
+def flipped(codes: Value, dtype: DType) -> Value:
+    """Bytes as the other type of bytes, which is 128 more or less."""
+    if is_call(codes, F.BITCAST) and is_call(codes.parts[0], F.XOR):
+        source, mask = codes.parts[0].parts
+        if mask is _top_bit(dtype):
+            return source
     if isinstance(codes, v.Guarded):
-        return v.guarded(codes.conditions, *(_flipped(part, dtype) for part in codes.parts))
+        return v.guarded(codes.conditions, *(flipped(part, dtype) for part in codes.parts))
     if isinstance(codes, v.Literal):
         return v.literal(int(codes.number) + (128 if dtype == UINT8 else -128), dtype)
-    return v.bitcast(v.call(F.XOR, codes, 128 if codes.dtype == UINT8 else -128), dtype)
+    return v.bitcast(v.call(F.XOR, codes, _top_bit(codes.dtype)), dtype)
+
+
+def _top_bit(dtype: DType) -> Value:
+    return v.literal(128 if dtype == UINT8 else -128, dtype)

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx_plaidml.compiler.lower.elementary import FORMS
-from onnx_plaidml.tile import Program, product
+from onnx_plaidml.tile import Function, Program, product
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.codes import decodings_in
 from onnx_plaidml.tile.integers import indexes_in
+from onnx_plaidml.tile.precision import function_of
 from onnx_plaidml.tile.sizes import estimate, reshape_groups
 
 # Keeps kernels quick to compile, and within OpenCL's least limit of 128 arguments.
@@ -67,7 +68,8 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
             inlined = True
         else:
             use = own[0]
-            inlined = len(own) == 1 and not use.repeats and statements[use.root] < _MAX_STATEMENTS
+            repeats = use.repeats and not _is_scaled_constant(tensor, program)
+            inlined = len(own) == 1 and not repeats and statements[use.root] < _MAX_STATEMENTS
             if isinstance(tensor, t.Contraction):
                 inlined &= use.path == _ALIGNED and use.root not in fusion.contraction_in
             elif isinstance(tensor, t.Elementwise):
@@ -96,6 +98,17 @@ def fuse(program: Program, also_stored: set[t.Tensor]) -> Fusion:
                 depths = use.depth + _depth(tensor), use.unravellings + unravels
                 uses[operand][_Use(use.root, path, use.repeats or repeats, *depths)] = None
     return fusion
+
+
+def _is_scaled_constant(tensor: t.Tensor, program: Program) -> bool:
+    """As the scales after a dynamic quantisation are. A launch would cost more than repeating."""
+    if function_of(tensor) is not Function.MUL:
+        return False
+    scalar, table = sorted(tensor.operands, key=lambda operand: isinstance(operand, t.Constant))
+    users = program.users[tensor]
+    users = [x for u in users for x in (program.users[u] if isinstance(u, t.Reshape) else [u])]
+    are_formulas = all(isinstance(user, t.Elementwise) for user in users)
+    return scalar.rank == 0 and isinstance(table, t.Constant) and are_formulas
 
 
 def _is_too_deep(use: _Use, unravels: bool) -> bool:

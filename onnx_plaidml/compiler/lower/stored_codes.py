@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.constants import is_constant
-from onnx_plaidml.compiler.ir.decodings import Affine, affine
+from onnx_plaidml.compiler.ir.decodings import BYTES, Affine, affine, flipped
 from onnx_plaidml.compiler.ir.stages import Repeat, Stage, Step, stages_in
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dataflow import Dataflow, cell_at
@@ -22,6 +22,8 @@ from onnx_plaidml.compiler.lower.integer_products import (
 )
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import INT32
+
+_LONGEST_PARAMETER = 8
 
 
 class _Coded(NamedTuple):
@@ -53,6 +55,12 @@ def keep_codes(steps: Sequence[Step], ports: Collection[Buffer], target: Target)
     return list(_Pass(steps, steps, ports, target).steps())
 
 
+def _is_slight(parameter: Value, stage: Stage) -> bool:
+    """Whether it is as a scale or a zero point is: cheap, and shared by many cells."""
+    is_shared = not stage.axes or not parameter.indexes.issuperset(stage.axes)
+    return is_shared and len(v.subvalues(parameter)) <= _LONGEST_PARAMETER
+
+
 class _Pass:
     def __init__(
         self,
@@ -69,6 +77,7 @@ class _Pass:
             buffer for buffer, count in writes.items() if count > (buffer not in ports)
         }
         self._coded: dict[Buffer, _Coded] = {}
+        self._flipped: dict[Buffer, Buffer] = {}
         self._decoded: set[Buffer] = set()
 
     def steps(self) -> Iterator[Step]:
@@ -77,7 +86,9 @@ class _Pass:
                 body = _Pass(step.body, self._program, self._ports, self._target).steps()
                 yield dataclasses.replace(step, body=list(body))
             elif isinstance(step, Stage):
-                *before, stage = self._reading_codes(step)
+                is_flipped = not self._flipped.keys().isdisjoint(step.buffers_read)
+                stage = step.with_loads(self._unflipped) if is_flipped else step
+                *before, stage = self._reading_codes(stage)
                 yield from before
                 yield from self._writing_codes(stage)
             else:
@@ -106,14 +117,15 @@ class _Pass:
         )
 
     def _writing_codes(self, stage: Stage) -> list[Stage]:
-        old, writers = stage.buffer, self._flow.writers
-        form = affine(stage.value) if old in writers else None
-        readers = self._flow.readers(old)
+        old, readers = stage.buffer, self._free_readers(stage.buffer)
+        if readers and old.dtype in BYTES:
+            return [self._with_the_right_sign(stage, readers)]
+        form = affine(stage.value)
         if not form or not readers or form.dtype != old.dtype or not self._lasts(form.parameters):
             return [stage]
-        if any(id(reader) not in self._plain or old in reader.tables for reader in readers):
+        if not all(_is_slight(parameter, stage) for parameter in form.parameters):
             return [stage]
-        others = [other for reader in readers for other in _multiplied_by(old, reader)]
+        others = self._multipliers(old)
         if others and not any(map(self._may_be_codes, others)):
             return [stage]
         if others:
@@ -128,6 +140,36 @@ class _Pass:
         self._coded[old] = coded
         return [] if buffer else [dataclasses.replace(stage, buffer=coded.codes, value=codes)]
 
+    def _with_the_right_sign(self, stage: Stage, readers: Sequence[Stage]) -> Stage:
+        """Codes that products will take are stored as those want them, which saves a copy."""
+        old, wanted = stage.buffer, self._target.rewrites.dot_operand
+        decoders = (reader for reader in readers if affine(reader.value))
+        others = (other for reader in decoders for other in self._multipliers(reader.buffer))
+        if old.dtype == wanted or not any(map(self._may_be_codes, others)):
+            return stage
+        new = self._flipped[old] = Buffer(wanted, old.size)
+        return dataclasses.replace(stage, buffer=new, value=flipped(stage.value, wanted))
+
+    def _unflipped(self, load: v.Load) -> Value:
+        new = self._flipped.get(load.buffer)
+        return flipped(v.load(new, load.address), load.dtype) if new else load
+
+    def _free_readers(self, buffer: Buffer) -> Sequence[Stage]:
+        """None at all, unless each can be given another formula for the buffer's cells."""
+        readers = self._flow.readers(buffer) if buffer in self._flow.writers else None
+        are_free = all(id(x) in self._plain and buffer not in x.tables for x in readers or ())
+        return readers if readers and are_free else ()
+
+    def _multipliers(self, buffer: Buffer) -> list[Value]:
+        """The other factors of the products that read it."""
+        pairs = filter(None, map(data_and_weights, self._flow.readers(buffer) or ()))
+        return [
+            other
+            for pair in pairs
+            for factor, other in (pair, pair[::-1])
+            if any(isinstance(x, v.Load) and x.buffer is buffer for x in v.subvalues(factor))
+        ]
+
     def _lasts(self, values: Sequence[Value]) -> bool:
         """Whether a later stage gets the same from these formulas."""
         loads = (x for x in v.subvalues(*values) if isinstance(x, v.Load))
@@ -140,10 +182,3 @@ class _Pass:
             inside = self._flow.writers[inside.buffer].value
         is_whole = inside.dtype == INT32 and is_constant(inside)
         return is_whole or affine(inside) is not None
-
-
-def _multiplied_by(buffer: Buffer, stage: Stage) -> Iterator[Value]:
-    factors = data_and_weights(stage) or ()
-    for factor, other in zip(factors, factors[::-1], strict=True):
-        if any(isinstance(x, v.Load) and x.buffer is buffer for x in v.subvalues(factor)):
-            yield other
