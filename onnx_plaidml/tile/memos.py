@@ -2,14 +2,12 @@
 
 import contextlib
 import functools
-import gc
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_RESULTS = 8192
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _clearers: list[Callable[[], None]] = []
 
 
@@ -28,15 +26,7 @@ def forget() -> None:
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Also spaces out Python's collections, which would take a tenth of the time in vain."""
-    usual = gc.get_threshold()
-    is_raised = 0 < usual[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS
-    raised = _ALLOCATIONS_BETWEEN_COLLECTIONS, *usual[1:]
     try:
-        if is_raised:
-            gc.set_threshold(*raised)
         yield
     finally:
-        if is_raised and gc.get_threshold() == raised:
-            gc.set_threshold(*usual)
         forget()
