@@ -4,6 +4,7 @@ import importlib
 import time
 from typing import TYPE_CHECKING, Any
 
+from onnx_plaidml import collector
 from onnx_plaidml.errors import (
     DeviceError,
     DeviceNotFoundError,
@@ -83,5 +84,6 @@ def __getattr__(name: str) -> Any:
     """The other names need NumPy or onnx, so they are imported on first use."""
     if name in __all__:
         module = _HOMES.get(name, "session")
-        return getattr(importlib.import_module(f"onnx_plaidml.{module}"), name)
+        with collector.seldom():
+            return getattr(importlib.import_module(f"onnx_plaidml.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -123,7 +123,7 @@ class Family:
             return is_wanted and blueprint.match(numbers) is not None
 
         make = functools.partial(self._maker.make, self._template, [*self._history, numbers], fixed)
-        with collector.seldom():
+        with collector.seldom(), collector.tidying():
             variant = Shelf(self._maker, self._structure).obtain(accepts, make)
         blueprint = variant.blueprint
         blueprint.announce(self._runtime)

@@ -9,17 +9,14 @@ from typing import Any, Self
 from onnx_plaidml import cache, compiler, dtypes
 from onnx_plaidml.compiler.choices import Choices
 from onnx_plaidml.compiler.ir.module import Module
-from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.printing import Printer
 from onnx_plaidml.compiler.target import Options, Target
-from onnx_plaidml.digests import digest
 from onnx_plaidml.dtypes import DType
 from onnx_plaidml.engines.protocol import Device, Executable, Progress, Settings, Tuned
 from onnx_plaidml.engines.runtime.driver import Driver
 from onnx_plaidml.engines.runtime.executable import ModuleExecutable
 from onnx_plaidml.engines.runtime.storage import Storage
 from onnx_plaidml.engines.runtime.stored import StoredModule
-from onnx_plaidml.engines.runtime.tuning import search
 from onnx_plaidml.engines.runtime.tuning.store import Store
 from onnx_plaidml.engines.runtime.workspace import Workspace
 from onnx_plaidml.tile import Program
@@ -77,6 +74,8 @@ class GeneratingEngine(abc.ABC):
         )
 
     def tune(self, program: Program, seconds: float, progress: Progress | None) -> list[Tuned]:
+        from onnx_plaidml.engines.runtime.tuning import search
+
         target = self.target_of(program)
         problems = compiler.problems_of(program, target)
         tuner = search.Tuner(self.driver, target, self.printer, self.store)
@@ -113,14 +112,7 @@ class GeneratingEngine(abc.ABC):
             return None
         if executable.target.tuned != self._tuning():
             return None
-        module, packed = executable.module, iter(executable.weights)
-        buffers = [
-            buffer._replace(contents=Given(next(packed).cells)) if buffer.contents else buffer
-            for buffer in module.buffers
-        ]
-        recipes = [digest(buffer.contents) for buffer in module.buffers if buffer.contents]
-        module = dataclasses.replace(module, buffers=buffers)
-        return StoredModule(module, recipes, executable.target.fast_paths)
+        return StoredModule(executable.module, executable.recipes, executable.target.fast_paths)
 
     def restored(self, stored: StoredModule, progress: Progress | None) -> ModuleExecutable:
         executable = self.load(stored.module, progress)

@@ -1,12 +1,15 @@
 """A module on a device. Arguments are bound once, so a warm run only moves data and launches."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from onnx_plaidml.compiler.ir.expressions import Evaluator, Expression, evaluator
 from onnx_plaidml.compiler.ir.module import Module
+from onnx_plaidml.compiler.ir.recipes import Given
 from onnx_plaidml.compiler.target import Target
+from onnx_plaidml.digests import digest
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.engines.device_tensor import DeviceTensor, on_host
 from onnx_plaidml.engines.protocol import Progress
@@ -37,19 +40,27 @@ class ModuleExecutable:
         workspace: Workspace,
         progress: Progress | None = None,
     ) -> None:
-        self.module, self._driver, storage = module, driver, workspace.storage
+        self._driver, storage = driver, workspace.storage
         self.last_run = 0.0
         self.kernel_count = len(module.launches)
         self._footprint = Footprint(module, driver)
         self._footprint.sizes(evaluator(module.examples))  # refuses before the long build
         self._programs = programs_for(module, build, progress, driver.builds_in_parallel)
+        constants = {n: b.contents for n, b in enumerate(module.buffers) if b.contents}
+        self.recipes = list(map(digest, constants.values()))
+        """Their digests. They may hold folded weights, so the module keeps only their results."""
+        self._weights = storage.all_weights(
+            list(zip(self.recipes, constants.values(), strict=True))
+        )
+        buffers = list(module.buffers)
+        for number, weights in zip(constants, self._weights, strict=True):
+            buffers[number] = buffers[number]._replace(contents=Given(weights.cells))
+        self.module = module = dataclasses.replace(module, buffers=buffers)
         self._queue = queue = driver.load(module, self._programs)
         self._lock, self._running = new_lock(), driver.working("run the model")
         self._sizes: Mapping[str, int] | None = None
         self._times: list[Timed] = []
         self._recorded: list[Recorded] = []
-        constants = {n: b.contents for n, b in enumerate(module.buffers) if b.contents}
-        self._weights = storage.all_weights(list(constants.values()))
         for number, weights in zip(constants, self._weights, strict=True):
             queue.bind(number, weights.memory)
         self._caches = {c.output: CachePort(storage, queue, module, c) for c in module.caches}

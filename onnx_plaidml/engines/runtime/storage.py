@@ -57,7 +57,8 @@ class Storage:
         largest = self.driver.largest
         return self.driver.allocate(max(min(size + headroom, largest), size, _SMALLEST_ALLOCATION))
 
-    def all_weights(self, recipes: Sequence[Recipe]) -> list[Weights]:
+    def all_weights(self, recipes: Sequence[tuple[str, Recipe]]) -> list[Weights]:
+        """Each lowering writes its recipes anew, so they come with their digests."""
         try:
             if len(recipes) < _FEWEST_FOR_THREADS:
                 return list(map(self._made, recipes))
@@ -97,9 +98,8 @@ class Storage:
             as_bytes(array).reshape(count, size)[...] = cells.reshape(count, pitch)[:, :size]
         return array
 
-    def _made(self, recipe: Recipe) -> Weights:
-        """Each lowering writes its recipes anew, so they are known by what they hold."""
-        key = digest(recipe)
+    def _made(self, named: tuple[str, Recipe]) -> Weights:
+        key, recipe = named
         weights = self._by_recipe.get(key)
         if weights is None or not _is_intact(weights.cells):
             weights = self._by_recipe[key] = self._holding(as_bytes(recipe()))
