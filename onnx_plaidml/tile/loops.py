@@ -25,15 +25,12 @@ class Trip(NamedTuple):
 
 class Repeated(NamedTuple):
     states: list[t.Tensor]
-    histories: list[t.Tensor]
-    """For each row, its value in trip `n` at `n + 1`. A state's history starts with the first."""
+    stacks: list[t.Tensor]
+    """The rows of all trips. Those of trips that were not made may hold anything."""
     made: t.Tensor
     """How many trips were made."""
-
-    @property
-    def stacks(self) -> list[t.Tensor]:
-        """The rows of all trips. Those of trips that were not made may hold anything."""
-        return [idioms.narrow(x, 0, 1, x.shape[0] - 1) for x in self.histories]
+    histories: dict[int, t.Tensor]
+    """For the states that are also rows, by the number of the row."""
 
 
 def scan(
@@ -90,14 +87,14 @@ def only_if(
 ) -> list[t.Tensor]:
     """The results, or zeros. The work from `outer` to them is a loop of one trip or none."""
     states: list[_State] = []
-    ready = [x in outer or not x.operands or 0 in x.shape for x in results]
-    numbers = [None if skip else _number(x, states) for x, skip in zip(results, ready, strict=True)]
+    for x in dict.fromkeys(results):
+        if x not in outer and x.operands and 0 not in x.shape:
+            unread = build.placeholder(f"result{len(states)}", x.shape, x.dtype)
+            states.append(_State(build.zeros(x.shape, x.dtype), unread, x))
     step, limit = build.placeholder("step", (), INT64), build.cast(condition, INT64)
-    loop = _statement(1, step, states, None, limit, (False,) * len(states), {}, outer)
-    return [
-        x if number is None else t.Outcome(x.shape, x.dtype, loop, number)
-        for x, number in zip(results, numbers, strict=True)
-    ]
+    loop = _statement(1, step, states, (), None, limit, (False,) * len(states), {}, outer)
+    outcomes = {x: t.Outcome(x.shape, x.dtype, loop, n) for n, (*_, x) in enumerate(states)}
+    return [outcomes.get(x, x) for x in results]
 
 
 def _repeated(traced: Traced, trips: Size, limit: t.Tensor | None) -> Repeated:
@@ -110,36 +107,38 @@ def _repeated(traced: Traced, trips: Size, limit: t.Tensor | None) -> Repeated:
         else:
             assert isinstance(old, t.Input)
             states.append(_State(first, old, new))
-    row_numbers = [None if trips == 0 or 0 in x.shape else _number(x, states) for x in rows]
+    wanted = [] if trips == 0 else [row for row in dict.fromkeys(rows) if 0 not in row.shape]
+    recorded = tuple(state.after in wanted for state in states)
+    own_rows = [row for row in wanted if all(state.after is not row for state in states)]
 
     count = build.scalar(trips, INT64)
     if limit is not None:
         count = idioms.clamp(limit, 0, count)
-    outcomes: list[t.Tensor] = []
-    if trips != 0 and (states or verdict is not None):
-        recorded = tuple(n in row_numbers for n in range(len(states)))
-        loop = _statement(trips, step, states, verdict, limit, recorded, unchanged)
-        for number, (first, *_) in enumerate(states):
-            shape = (trips + 1, *first.shape) if recorded[number] else first.shape
-            outcomes.append(t.Outcome(shape, first.dtype, loop, number))
-        if verdict is not None:
-            count = t.Outcome((), INT64, loop, len(states))
-
     finals = dict(unchanged)
-    for number, (state, outcome) in enumerate(zip(states, outcomes, strict=True)):
-        if number not in row_numbers:
-            finals[state.before] = outcome
-        elif limit is None and verdict is None:
-            finals[state.before] = build.reshape(
-                idioms.narrow(outcome, 0, trips, 1), state.before.shape
-            )
-        else:
-            finals[state.before] = idioms.take(outcome, count, 0)
-    histories = [
-        build.zeros((trips + 1, *row.shape), row.dtype) if number is None else outcomes[number]
-        for row, number in zip(rows, row_numbers, strict=True)
-    ]
-    return Repeated([finals[state] for state in before], histories, count)
+    stacks: dict[t.Tensor, t.Tensor] = {}
+    histories: dict[t.Tensor, t.Tensor] = {}
+    if trips != 0 and (states or own_rows or verdict is not None):
+        loop = _statement(trips, step, states, own_rows, verdict, limit, recorded, unchanged)
+        if verdict is not None:
+            count = t.Outcome((), INT64, loop, loop.results)
+        for number, row in enumerate(own_rows, len(states)):
+            stacks[row] = t.Outcome((trips, *row.shape), row.dtype, loop, number)
+        for number, (first, old, new) in enumerate(states):
+            if not recorded[number]:
+                finals[old] = t.Outcome(first.shape, first.dtype, loop, number)
+                continue
+            history = t.Outcome((trips + 1, *first.shape), first.dtype, loop, number)
+            histories[new], stacks[new] = history, idioms.narrow(history, 0, 1, trips)
+            if loop.is_counted:
+                finals[old] = build.reshape(idioms.narrow(history, 0, trips, 1), first.shape)
+            else:
+                finals[old] = idioms.take(history, count, 0)
+    return Repeated(
+        [finals[state] for state in before],
+        [stacks[x] if x in stacks else build.zeros((trips, *x.shape), x.dtype) for x in rows],
+        count,
+        {number: histories[row] for number, row in enumerate(rows) if row in histories},
+    )
 
 
 class _State(NamedTuple):
@@ -148,20 +147,11 @@ class _State(NamedTuple):
     after: t.Tensor
 
 
-def _number(row: t.Tensor, states: list[_State]) -> int:
-    """The state that has this row as its value. If there is none, one is added."""
-    for number, state in enumerate(states):
-        if state.after is row:
-            return number
-    unread = build.placeholder(f"row{len(states)}", row.shape, row.dtype)
-    states.append(_State(build.zeros(row.shape, row.dtype), unread, row))
-    return len(states) - 1
-
-
 def _statement(
     trips: Size,
     step: t.Input,
     states: Sequence[_State],
+    rows: Sequence[t.Tensor],
     verdict: t.Tensor | None,
     limit: t.Tensor | None,
     recorded: tuple[bool, ...],
@@ -185,7 +175,7 @@ def _statement(
             captured[tensor] = build.placeholder(name, tensor.shape, tensor.dtype)
         return captured[tensor]
 
-    results = [*(state.after for state in states), *([] if verdict is None else [verdict])]
+    results = [*(state.after for state in states), *rows, *([] if verdict is None else [verdict])]
     for tensor in walk(results, None if border is None else border.__contains__):
         is_past = border is not None and (
             isinstance(tensor, t.Scan) or any(operand in border for operand in tensor.operands)
@@ -197,4 +187,4 @@ def _statement(
     outputs = tuple(map(inside, results))
     body = Program((*parameters, *captured.values()), outputs)
     initial = tuple(state.initial for state in states)
-    return t.Scan((), BOOL, trips, limit, initial, tuple(captured), body, recorded)
+    return t.Scan((), BOOL, trips, limit, initial, tuple(captured), body, recorded, len(rows))

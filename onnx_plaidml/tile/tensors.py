@@ -313,7 +313,8 @@ class Scatter(Tensor):
 class Scan(Tensor):
     """`states = body(step, *states, *captured)` for each step below `trips` and `limit`.
 
-    A body with one more output than states gives a verdict: if that is false, the trip is the last.
+    After its states, the body gives `rows` results to stack, and perhaps a verdict: if that
+    is false, the trip is the last.
     A Scan has no cells of its own, and only its Outcomes read it.
     """
 
@@ -324,6 +325,7 @@ class Scan(Tensor):
     body: Program
     recorded: tuple[bool, ...]
     """For each state, whether its outcome is its history."""
+    rows: int = 0
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -340,8 +342,12 @@ class Scan(Tensor):
         return tuple(values[:states]), tuple(values[states:end]), limit
 
     @property
+    def results(self) -> int:
+        return len(self.initial) + self.rows
+
+    @property
     def has_verdict(self) -> bool:
-        return len(self.body.outputs) > len(self.initial)
+        return len(self.body.outputs) > self.results
 
     @property
     def is_counted(self) -> bool:
@@ -350,9 +356,10 @@ class Scan(Tensor):
 
 @_statement
 class Outcome(Tensor):
-    """One of a Scan's last states, or with the number after those, how many trips it made.
+    """One of a Scan's last states or stacks, or with the number after those, the trips it made.
 
     A history has `trips + 1` rows: the initial state, and the state after each trip that was made.
+    A stack has `trips`. The rows of trips that were not made may hold anything.
     """
 
     scan: Scan

@@ -209,15 +209,17 @@ class _Printer:
                 return _call("reshape", values, *map(spell, tensor.shape))
             case t.Scan():
                 names = identifiers("B", [parameter.name for parameter in tensor.body.inputs])
-                results = [f"Next{n}" for n in range(len(tensor.initial))]
+                results = [f"Next{n}" for n in range(tensor.results)]
                 results += ["GoesOn"] * tensor.has_verdict
                 body = program_text(tensor.body, names, results, literals=self._literals)
                 code = body.code.strip().replace("\n", "\n  ")
                 initial, captured, limit = tensor.split(operands)
                 trips = _call("min", spell(tensor.trips), limit) if limit else spell(tensor.trips)
                 return _call("scan", trips, *initial, *captured, code)
-            case t.Outcome() if tensor.number == len(tensor.scan.initial):
+            case t.Outcome() if tensor.number == tensor.scan.results:
                 return _call("trips_made", *operands)
+            case t.Outcome() if tensor.number >= len(tensor.scan.initial):
+                return _call("stack", *operands, tensor.number)
             case t.Outcome():
                 is_history = tensor.scan.recorded[tensor.number]
                 return _call("history" if is_history else "last_state", *operands, tensor.number)

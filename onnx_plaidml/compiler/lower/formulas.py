@@ -205,8 +205,9 @@ class _Stager:
             for user in self._program.users[scan]
             if isinstance(user, t.Outcome)
         }
-        homes = [home_of(scan, number, outcomes.get(number)) for number in range(len(scan.initial))]
-        starts = zip(scan.initial, homes, strict=True)
+        homes = [home_of(scan, number, outcomes.get(number)) for number in range(scan.results)]
+        states = homes[: len(scan.initial)]
+        starts = zip(scan.initial, states, strict=True)
         steps: list[Step] = [self._copy(initial, home.at(0)) for initial, home in starts]
         limit = None
         made: Value = v.Integer(scan.trips)
@@ -218,7 +219,7 @@ class _Stager:
             made = v.load(limit, 0)
 
         captured = [self._places.get(tensor) or self._place(tensor) for tensor in scan.captured]
-        inputs = [v.Integer(step), *(home.at(step) for home in homes), *captured]
+        inputs = [v.Integer(step), *(home.at(step) for home in states), *captured]
         verdict = [Place.new(x, is_output=True) for x in scan.body.outputs[len(homes) :]]
         outputs = [*(home.at(step + 1) for home in homes), *verdict]
         for tensor in scan.body.outputs:
@@ -232,7 +233,7 @@ class _Stager:
         for number, place in outcomes.items():
             if number == len(homes):
                 steps.append(self._stage((), place, (), made))
-            elif homes[number].place is not place:
+            elif homes[number].rows == 2:
                 last, axes = homes[number].at(turn), indexes("i", scan.initial[number].shape)
                 value = v.load(last.buffer, last.address(_cell(axes)))
                 steps.append(self._stage(axes, place, _cell(axes), value))

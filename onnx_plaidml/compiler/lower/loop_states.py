@@ -29,6 +29,9 @@ class Home(NamedTuple):
 
 
 def home_of(scan: t.Scan, number: int, outcome: Place | None) -> Home:
+    if number >= len(scan.initial):  # a stack has no row for the time before the first trip
+        unwanted = Home(Place.new(scan.body.outputs[number], is_output=True), 1)
+        return Home(outcome.shifted(0, -1), None) if outcome else unwanted
     body, state = scan.body, scan.body.inputs[1 + number]
     if scan.recorded[number] and outcome:
         return Home(outcome, None)

@@ -97,7 +97,7 @@ class Interpreter:
                 return _ranking(widen(operands[0]), tensor.largest)[..., : shape[-1]]
             case t.Scan():
                 body = functools.partial(self.run, in_float32(tensor.body))
-                return run_scan(tensor, evaluate(tensor.trips, self._sizes), operands, body)
+                return run_scan(tensor, lambda size: evaluate(size, self._sizes), operands, body)
             case t.Outcome():
                 return operands[0][tensor.number]
         raise TypeError(f"{tensor} has no value of its own")

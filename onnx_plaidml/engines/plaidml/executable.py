@@ -141,4 +141,4 @@ def _repeat(
     def trip(inputs: list[Array]) -> list[Array]:
         return body.run(inputs, repeating=bool(inputs[0]))
 
-    return [run_scan(scan, int(scan.trips), operands, trip)]
+    return [run_scan(scan, int, operands, trip)]

@@ -72,8 +72,9 @@ def _unrolled(program: Program) -> Program:
             return tensor
         if scan not in passes:
             passes[scan] = _all_states(scan)
-        history = [states[tensor.number] for states in passes[scan]]
-        if not scan.recorded[tensor.number]:
+        is_stack = tensor.number >= len(scan.initial)
+        history = [results[tensor.number] for results in passes[scan][is_stack:]]
+        if not is_stack and not scan.recorded[tensor.number]:
             return history[-1]
         return tile.concat([tile.reshape(state, (1, *state.shape)) for state in history], 0)
 
@@ -84,7 +85,11 @@ def _all_states(scan: t.Scan) -> list[Sequence[Tensor]]:
     body = _unrolled(scan.body)
     states: list[Sequence[Tensor]] = [scan.initial]
     for step in range(scan.trips):
-        arguments = tile.constant(step, dtypes.INT64), *states[-1], *scan.captured
+        arguments = (
+            tile.constant(step, dtypes.INT64),
+            *states[-1][: len(scan.initial)],
+            *scan.captured,
+        )
         bound: dict[Tensor, Tensor] = dict(zip(body.inputs, arguments, strict=True))
         for statement in body.tensors:
             if statement not in bound:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.dtypes import Array
-from onnx_plaidml.errors import InputError
+from onnx_plaidml.errors import InputError, ModelError
 from onnx_plaidml.ops.common.checks import require
 
 
@@ -24,8 +24,8 @@ def as_tensor(name: str, value: Any) -> Array:
 
 def one_value(name: str, value: Any) -> Any:
     """The Python value in a scalar. Exporters also write those with shape [1]."""
-    shape = list(as_tensor(name, value).shape)
-    require(value.size == 1, f"{name} has shape {shape}; expected one value")
+    if as_tensor(name, value).size != 1:
+        raise ModelError(f"{name} has shape {list(value.shape)}; expected one value")
     return value.item()
 
 
@@ -42,11 +42,11 @@ def one_real(name: str, value: Any) -> float:
 
 
 def require_floats(name: str, array: Array) -> None:
-    require(
-        dtypes.is_float(array.dtype), f"{name} is {dtypes.name_of(array.dtype)}; expected floats"
-    )
+    if not dtypes.is_float(array.dtype):  # a type's name takes microseconds to find
+        raise ModelError(f"{name} is {dtypes.name_of(array.dtype)}; expected floats")
 
 
 def require_one_type(tensors: Sequence[Array]) -> None:
-    names = sorted(map(dtypes.name_of, {tensor.dtype for tensor in tensors}))
-    require(len(names) <= 1, f"the tensors must have one type, but have {' and '.join(names)}")
+    if len(types := {tensor.dtype for tensor in tensors}) > 1:
+        names = " and ".join(sorted(map(dtypes.name_of, types)))
+        raise ModelError(f"the tensors must have one type, but have {names}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx_plaidml.dtypes import FLOAT32, INT64, STRING, Array
+from onnx_plaidml.errors import ModelError
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.ops.common.checks import require, require_one_of
 from onnx_plaidml.ops.registry import host_step
@@ -36,8 +37,9 @@ def tf_idf_vectorizer(
     require(max_skip_count >= 0, f"max_skip_count is {max_skip_count}; it cannot be negative")
     pool = pool_strings if x.dtype == STRING else pool_int64s
     require(pool, f"this input needs {'pool_strings' if x.dtype == STRING else 'pool_int64s'}")
-    require(x.dtype == STRING or x.dtype.kind in "iu", f"X is {x.dtype}; expected text or integers")
-    if (is_text := x.dtype == STRING) not in memo:
+    if not (is_text := x.dtype == STRING) and x.dtype.kind not in "iu":
+        raise ModelError(f"X is {x.dtype}; expected text or integers")
+    if is_text not in memo:
         memo[is_text] = _Pool(pool, ngram_counts, ngram_indexes, weights, is_text)
     grams: _Pool = memo[is_text]
 
@@ -68,7 +70,7 @@ class _Pool:
         self._words = {word: n for n, word in enumerate(dict.fromkeys(pool))} if is_text else None
         self._integers = _Table(np.unique(np.array(() if is_text else pool, INT64)))
         tokens = self._numbered(np.array(pool, STRING if is_text else INT64))
-        self._base = int(tokens.max()) + 1
+        self._base = int(tokens.max()) + 2  # a token that is not in the pool, -1, is a digit too
         grams = []
         for n, (start, stop) in enumerate(itertools.pairwise((*starts, len(pool))), start=1):
             fits = 0 <= start <= stop <= len(pool) and (stop - start) % n == 0
@@ -89,7 +91,7 @@ class _Pool:
         for depth in range(max(n for n, each in enumerate(grams, 1) if len(each))):
             pairs = zip(nodes[depth:], grams[depth:], strict=True)
             keys = [node * self._base + each[:, depth] for node, each in pairs]
-            table = _Table(np.unique(np.concatenate(keys)))
+            table = _Table(np.unique(np.concatenate(keys)) if depth else np.arange(self._base - 1))
             nodes[depth:] = map(table.find, keys)
             ends = np.full(len(table.keys) + 1, -1)
             ends[nodes[depth]] = columns[done : (done := done + len(grams[depth]))]
@@ -97,19 +99,16 @@ class _Pool:
 
     def cells(self, rows: Array, lengths: range, skips: int) -> Array:
         """The cell of the result for each occurrence of a pooled n-gram."""
-        tokens, count = self._numbered(rows).ravel(), rows.shape[1]
-        found, known = [np.empty(0, INT64)], np.flatnonzero(tokens >= 0)
+        tokens, count, found = self._numbered(rows), rows.shape[1], [np.empty(0, INT64)]
+        starts = np.arange(0, len(rows) * self.width, self.width)[:, None]
         for step in range(1, min(skips + 1, count) + 1):
-            at, nodes = known, np.zeros_like(known)
-            for n, (table, ends) in enumerate(self._levels[: lengths.stop - 1], start=1):
-                if n > 1:
-                    goes_on = (nodes >= 0) & (at % count + step < count)
-                    at, nodes = at[goes_on] + step, nodes[goes_on]
-                here = tokens[at]
-                nodes = np.where(here >= 0, table.find(nodes * self._base + here), -1)
-                if n in lengths and (n > 1 or step == 1):
-                    columns = ends[nodes]
-                    found.append((at // count * self.width + columns)[columns >= 0])
+            nodes = tokens
+            for n, (table, ends) in enumerate(self._levels[: lengths.stop - 1]):
+                if n:
+                    nodes = table.find(nodes[:, :-step] * self._base + tokens[:, n * step :])
+                if n + 1 in lengths and (n or step == 1):
+                    columns = ends.take(nodes)
+                    found.append((starts + columns)[columns >= 0])
         return np.concatenate(found)
 
     def _numbered(self, tokens: Array) -> Array:
@@ -124,18 +123,23 @@ class _Table:
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
+        self._is_dense = bool(len(keys) and keys[0] >= 0 and keys[-1] < 8 * len(keys) + 65536)
         # A search mispredicts its branches, so most are answered by a hash table with no chains.
         self._shift = np.uint64(64 - (8 * len(keys) + 1).bit_length())
         slots = self._slots(keys)
-        self._places = np.full(1 << 64 - int(self._shift), -1, np.int32)
+        self._places = np.full(keys[-1] + 3 if self._is_dense else 1 << 64 - int(self._shift), -1)
         self._places[slots] = np.arange(len(keys))
         self._places[slots[self._places[slots] != np.arange(len(keys))]] = _CROWDED
 
     def find(self, wanted: Array) -> Array:
-        places = self._places[self._slots(wanted)].astype(INT64)
-        is_crowded = places == _CROWDED
-        places[is_crowded] = np.searchsorted(self.keys, wanted[is_crowded])
-        return np.where(self.keys.take(places, mode="clip") == wanted, places, -1)
+        places = self._places.take(self._slots(wanted), mode="clip")
+        if not self._is_dense:
+            is_crowded = places == _CROWDED
+            places[is_crowded] = self.keys.searchsorted(wanted[is_crowded])
+            places[self.keys.take(places, mode="clip") != wanted] = -1
+        return places
 
     def _slots(self, keys: Array) -> Array:
+        if self._is_dense:
+            return keys + 1
         return (keys.view(np.uint64) * _SPREAD >> self._shift).view(INT64)

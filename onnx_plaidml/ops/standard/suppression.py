@@ -18,6 +18,8 @@ _BLOCK = 128
 """How many candidates of a group are judged together."""
 _IS_LATER = np.triu(np.ones((_BLOCK, _BLOCK), bool), 1)
 _MOST_PAIRS = 2**20
+_FEW_PAIRS = 2**14
+"""Up to here, NumPy's cost for each call matters more than that for each pair."""
 
 
 @host_step("NonMaxSuppression", since=10, counted_axes=[0])
@@ -50,14 +52,36 @@ def non_max_suppression(
         found = np.flatnonzero(scores > one_real("score_threshold", score_threshold))
     boxes = boxes.astype(dtypes.widened(boxes.dtype), copy=False).reshape(-1, 4)
     _, classes, count = scores.shape
+    groups = found // count
+    ends = np.searchsorted(groups, groups, "right") if len(found) <= _FEW_PAIRS else None
+    if ends is not None and (later := ends - np.arange(1, len(found) + 1)).sum() <= _FEW_PAIRS:
+        cells = found[np.lexsort((-scores.take(found), groups))]
+        table = _as_rows(boxes.take(groups // classes * count + cells % count, 0), center_point_box)
+        return _as_triples(cells[_few_survivors(table, later, most_overlap, limit)], scores.shape)
     selected = [found[:0]]
     for cells, is_real in _ranked_groups(found, scores.ravel(), count):
         numbers = cells // (classes * count) * count + cells % count
         kept = _survivors(boxes, numbers, is_real, center_point_box, most_overlap, limit)
         selected.append(cells[kept])
     cells = np.concatenate(selected)
-    cells = cells[np.argsort(cells // count, kind="stable")]
-    return np.stack(np.unravel_index(cells, scores.shape), 1).astype(INT64, copy=False)
+    return _as_triples(cells[np.argsort(cells // count, kind="stable")], scores.shape)
+
+
+def _as_triples(cells: Array, shape: tuple[int, ...]) -> Array:
+    return np.array(np.unravel_index(cells, shape), INT64).T.copy()
+
+
+def _few_survivors(boxes: Array, later: Array, most_overlap: float, limit: int) -> Array:
+    """For all groups end to end, pair by pair. Each box has so many `later` ones in its group."""
+    places = np.arange(len(later))
+    rivals = places.repeat(later)
+    victims = np.arange(len(rivals)) + (places + 1 + later - later.cumsum()).repeat(later)
+    clashing = _overlap(boxes.take(rivals, 1), boxes.take(victims, 1)) > most_overlap
+    alive = _settled(np.ones(len(later), bool), rivals[clashing], victims[clashing])
+    if later.max(initial=0) >= limit:
+        ends, before = places + later, alive.cumsum() - alive
+        alive &= before - before[np.searchsorted(ends, ends)] < limit
+    return alive
 
 
 def _ranked_groups(found: Array, scores: Array, count: int) -> Iterator[tuple[Array, Array]]:
@@ -89,7 +113,7 @@ def _best_first(scores: Array) -> Array:
 
 
 def _as_rows(boxes: Array, centred: int) -> Array:
-    columns = np.ascontiguousarray(boxes.transpose(2, 0, 1))
+    columns = np.ascontiguousarray(boxes.transpose(-1, *range(boxes.ndim - 1)))
     first, second = columns[:2], columns[2:]
     if centred:
         low, high, sides = first - second / 2, first + second / 2, second
@@ -163,7 +187,12 @@ def _clashes(a: Array, b: Array, most_overlap: float) -> tuple[Array, Array]:
     in_a = pairs // b.shape[2]
     in_b = pairs + (in_a // a.shape[2] - in_a) * b.shape[2]
     a, b = a.reshape(5, -1).take(in_a, axis=1), b.reshape(5, -1).take(in_b, axis=1)
+    clashing = _overlap(a, b) > most_overlap
+    return in_a[clashing], in_b[clashing]
+
+
+def _overlap(a: Array, b: Array) -> Array:
+    """Intersection over union."""
     sides = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
     shared = sides[0] * sides[1]
-    clashing = shared / (a[4] + b[4] - shared) > most_overlap
-    return in_a[clashing], in_b[clashing]
+    return shared / (a[4] + b[4] - shared)
