@@ -48,7 +48,8 @@ class _Body:
 
 
 def _declared(x):
-    return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+    return helper.make_tensor_value_info(x.name, kind, [None] * x.rank)
 
 
 def _all_nodes(nodes):

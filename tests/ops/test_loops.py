@@ -2,6 +2,7 @@
 
 import _thread
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -104,6 +105,12 @@ GRAPHS = {
         y = ConcatFromSequence <axis = 1> (s)
         z = ConcatFromSequence <axis = -1, new_axis = 1> (s)
     }""",
+    "a sequence of rows": """(float[] all) {
+        rows = SplitToSequence <axis = 1, keepdims = 0> (x)  count = SequenceLength(rows)
+        all = Loop(count, yes) <body = b (int64 i, bool c) => (bool c, float[?] s) {
+            at = Neg(i)  row = SequenceAt(rows, at)  s = Tanh(row)
+        }>
+    }""",
     "branches": """(float[] y) {
         y = Loop(k, "", x) <body = b (int64 i, bool c, float[?,6] h) => (bool c, float[?,6] o) {
             rest = Mod(i, two)  even = Equal(rest, zero)
@@ -180,6 +187,48 @@ def test_a_loop_with_the_gpu_schedules(name, opencl, monkeypatch):
 def test_plaidml_steers_from_the_host(require_engine):
     rep = check(GRAPHS["rows by the counter"], require_engine("plaidml"), [(5, 4)])
     assert on_host(rep) == {"Loop"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_llvm", [True, False])
+def test_the_host_does_not_wait_for_a_gpu_on_every_trip(opencl, monkeypatch, has_llvm):
+    from onnx_plaidml.engines.opencl import native_loop, pacing
+
+    monkeypatch.setenv("ONNX_PLAIDML_SCHEDULES", "gpu")
+    if not has_llvm:
+        monkeypatch.setattr(native_loop, "loop_code", lambda: None)
+    with mock.patch.object(pacing, "batch_end", wraps=pacing.batch_end) as waits:
+        check(UNTIL_K, opencl, [(3, 1000)])
+    assert 0 < waits.call_count < 12
+    check(GRAPHS["nested conditions"], opencl, [(3, 10)])
+
+
+UNTIL_K = """(float[] y) {
+    y = Loop("", yes, x) <body = b (int64 i, bool c, float[?,6] h) => (bool d, float[?,6] o) {
+        o = Add(h, x)  d = Less(i, k)
+    }>
+}"""
+
+
+@pytest.mark.parametrize("trips", [0, 70_001])
+def test_a_long_loop_is_cut_into_launches(trips, on_cpu):
+    feeds = {"x": np.ones((2, 6), np.float32), "k": np.array(trips)}
+    (y,) = backend.run_model(model_of(UNTIL_K), feeds, engine=on_cpu)
+    assert (y == trips + 2).all()
+
+
+def test_float16_states_are_rounded_after_each_trip(engine):
+    text = """g (float16[2] x, int64 k) => (float16[] y) {
+        y = Loop(k, "", x) <body = b (int64 i, bool c, float16[2] h) => (bool c, float16[2] o) {
+            half = Mul(x, small)  more = Add(h, half)  o = Add(more, half)
+        }>
+    }"""
+    x, small = np.float16([1, 3]), np.array(0.0003, np.float16)
+    want = x
+    for _ in range(50):
+        want = (want.astype(np.float32) + 2 * (x * small).astype(np.float32)).astype(np.float16)
+    (y,) = backend.run_model(parse(text, small=small), [x, np.array(50)], engine=engine)
+    assert (y == want).all()
 
 
 def test_trip_counts_and_sizes_do_not_compile_again():

@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from onnx_plaidml.dtypes import Array
 from onnx_plaidml.graph import Graph, Node
 from onnx_plaidml.ops.registry import FORMS, F, Implementation, Inlined, Stage
@@ -73,6 +75,17 @@ def has_inliner(operator: str) -> bool:
 
 def inlined_stages(node: Node, site: Site) -> Sequence[Node] | None:
     return _INLINERS[node.operator](node, site) if has_inliner(node.operator) else None
+
+
+def is_one(name: str, site: Site, most_axes: int = 1) -> bool:
+    """Whether a value is plainly the constant 1, or true."""
+    site, source = site.source(name)
+    if isinstance(source, Node) and source.operator == "Cast":
+        return is_one(source.inputs[0], site, most_axes)
+    if isinstance(source, Node) and source.operator == "Constant":
+        source = source.attributes.get("value")
+    is_small = isinstance(source, np.ndarray) and source.size == 1 and source.ndim <= most_axes
+    return is_small and np.asarray(source).item() == 1
 
 
 def form(**traits: Any) -> Callable[[F], F]:

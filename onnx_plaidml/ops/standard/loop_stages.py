@@ -4,17 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from onnx_plaidml import tile
-from onnx_plaidml.dtypes import Array
 from onnx_plaidml.graph import Graph, Node, ValueInfo
-from onnx_plaidml.ops.common.checks import axis_of, require
-from onnx_plaidml.ops.common.host_values import require_one_type
-from onnx_plaidml.ops.registry import Inlined
-from onnx_plaidml.ops.registry.inlining import Site, form, inliner, stage
+from onnx_plaidml.ops.registry.inlining import Site, inliner, is_one, stage
 from onnx_plaidml.ops.standard import loops
-from onnx_plaidml.tile import Tensor
+from onnx_plaidml.ops.standard.loop_sequences import extended
 
 
 @inliner("Loop")
@@ -67,8 +60,8 @@ def inline_loop(node: Node, site: Site) -> list[Node] | None:
     finals = [output for *_, output in carried]
     if not stacked:
         return [stage(node, loops.carrying_loop, inputs, finals, body=body), *after]
-    goes_on = results[0] == parameters[1].name or _is_true(results[0], inside)
-    is_counted = limit and goes_on and (not condition or _is_true(condition, site))
+    goes_on = results[0] == parameters[1].name or is_one(results[0], inside)
+    is_counted = limit and goes_on and (not condition or is_one(condition, site))
     # A count of trips would start a new segment, which an outer loop cannot wait for.
     may_end_early = not is_counted and not site.is_nested
     names = [name for _, name in stacked]
@@ -89,46 +82,6 @@ def _appending(graph: Graph, sequence: str, result: str) -> Node | None:
     (node,) = readers
     appends = node.operator == "SequenceInsert" and not any(node.inputs[2:])
     return node if appends and (node.inputs[0], *node.outputs) == (sequence, result) else None
-
-
-def _is_true(name: str, site: Site) -> bool:
-    site, source = site.source(name)
-    if isinstance(source, Node) and source.operator == "Cast":
-        return _is_true(source.inputs[0], site)
-    if isinstance(source, Node) and source.operator == "Constant":
-        source = source.attributes.get("value")
-    return isinstance(source, np.ndarray) and source.size == 1 and source.item() == 1
-
-
-@form(on_host=True)
-def extended(sequence: list[Array], rows: Array) -> list[Array]:
-    require(isinstance(sequence, list), "its first input is not a sequence")
-    added = [rows[number, ...] for number in range(len(rows))]
-    require_one_type([*sequence[:1], *added[:1]])
-    return [*sequence, *added]
-
-
-@inliner("ConcatFromSequence")
-def inline_concatenation(node: Node, site: Site) -> list[Node] | None:
-    """The sequence need not exist if it is only the rows of a loop."""
-    where, source = site.source(node.inputs[0])
-    if where is not site or not isinstance(source, Inlined) or source.form != extended.__name__:
-        return None
-    _, start = site.source(source.inputs[0])
-    if not isinstance(start, Node) or start.operator != "SequenceEmpty":
-        return None
-    return [stage(node, joined_rows, source.inputs[1:], node.outputs, **node.attributes)]
-
-
-@form()
-def joined_rows(rows: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
-    require(rows.shape[0] > 0, "the sequence is empty")
-    axis = axis_of(axis, rows.rank - (not new_axis))
-    stack = tile.move_axis(rows, 0, axis)
-    if new_axis:
-        return stack
-    shape = stack.shape
-    return tile.reshape(stack, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
 
 
 @inliner("Scan")
