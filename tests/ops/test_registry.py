@@ -15,7 +15,7 @@ from tests.ops import operator_table
 from tests.ops.versions import needs_all_opsets
 from tests.support import assert_close, parse, random, run_node
 
-NOT_ATTRIBUTES = {"output_count", "stream"}
+NOT_ATTRIBUTES = {"output_count", "stream", "memo"}
 OTHER_DEFAULTS = {
     ("GRU", "direction"): "forward",  # version 1 misspells it
     ("GridSample", "mode"): "linear",  # called bilinear in version 16

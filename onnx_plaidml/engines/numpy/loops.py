@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from onnx_plaidml import stopping
 from onnx_plaidml.dtypes import INT64, Array
 from onnx_plaidml.limits import require_room
 from onnx_plaidml.tile import Size
@@ -27,6 +28,7 @@ def run_scan(
                 histories[number][0] = initial[number]
     made, most = 0, trips if limit is None else min(trips, int(limit))
     while made < most:
+        stopping.check()
         results = body([np.array(made, INT64), *results[: len(initial)], *captured])
         made += 1
         if scan.has_verdict and not results[-1]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyopencl as cl
 
+from onnx_plaidml import stopping
 from onnx_plaidml.compiler.ir.expressions import Evaluator, evaluator
 from onnx_plaidml.compiler.ir.module import Launch, Repetition
 from onnx_plaidml.engines.opencl import pacing, pocl_needs
@@ -98,6 +99,7 @@ class PlainLoop:
         while trip < end:
             self._enqueue(queue, loop.body, (*outer, (loop, trip)))
             trip += 1
+            stopping.check()
             if loop.limit is not None and trip == end:
                 end = pacing.batch_end(queue, self._limits, (*outer, (loop, trip)), trips)
             elif not trip % _MOST_TRIPS_AHEAD:
