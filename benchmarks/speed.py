@@ -51,8 +51,14 @@ def measure(argument, names, device, seconds):
     help="'open' is ours before a shape is hot.",
 )
 @click.option("--seconds", default=3.0, show_default=True, help="For each model and runtime.")
+@click.option(
+    "--tolerance",
+    default=subjects.TOLERANCE,
+    show_default=True,
+    help="As a share of the largest result. Quantised models need more: their roundings tip.",
+)
 @click.option("--json", "report", type=click.Path(path_type=Path), help="Write the figures here.")
-def main(models, device, also, seconds, report):
+def main(models, device, also, seconds, tolerance, report):
     names = ["onnx-plaidml", "onnxruntime", *also]
     click.echo(f"Median milliseconds on {subjects.cores()} cores; ratio = ours / onnxruntime")
     click.echo(f"{'':32}" + "".join(f"{name:>14}" for name in names) + "   ratio     error")
@@ -68,7 +74,7 @@ def main(models, device, also, seconds, report):
         report.write_text(json.dumps(rows, indent=2))
     for row in rows:
         for name, error in row["errors"].items():
-            if not error <= subjects.TOLERANCE:
+            if not error <= tolerance:
                 raise click.ClickException(f"{name} is wrong on {row['model']}: error {error:.1e}")
 
 

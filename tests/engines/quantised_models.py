@@ -209,6 +209,42 @@ def levelled_weights(rng):
     return node_model("MatMulBnb4", inputs, 1, **options, **attributes)
 
 
+def other_products(rng):
+    """With or without quantised data."""
+    a, b, c = (pick(rng, 6, 8, 17, 32) for _ in range(3))
+    product, x, w = pick(
+        rng,
+        ('Einsum<equation = "mab,nba->mn">(d, w)', (3, a, b), (c, b, a)),
+        ('Einsum<equation = "hmk,hkn->mhn">(d, w)', (a, 5, b), (a, b, c)),
+        ('Einsum<equation = "mk,kn->n">(d, w)', (5, a * b), (a * b, c)),
+        ('Einsum<equation = "mk,nj->mn">(d, w)', (5, a), (b * c, 7)),
+        ('Einsum<equation = "nk,nk->n">(d, w)', (a * b, c), (a * b, c)),
+        ("MatMul(d, w)", (a * b,), (a * b, c)),
+        ("MatMul(w, d)", (a * b,), (c, a * b)),
+        ("MatMul(d, w)", (2, 1, 5, a), (c, a, b)),
+        ("MatMul(d, w)", (7, a * b * c), (a * b * c, 1)),
+        ("MatMul(d, w)", (7, 1), (1, a * b * c)),
+        ("ConvTranspose<strides = [2, 2]>(d, w)", (1, a, 4, 5), (a, b, 2, 2)),
+        ("ConvTranspose<strides = [2, 1], pads = [1, 0, 1, 1]>(d, w)", (2, a, 4, 5), (a, b, 3, 3)),
+        ("Conv<pads = [1, 0, 2, 1, 1, 0]>(d, w)", (1, a, 3, 4, 3), (b, a, 2, 3, 1)),
+        ("Conv<pads = [4, 4, 4, 4]>(d, w)", (1, a, 1, 2), (b, a, 3, 2)),
+        ("Conv(d, w)", (3, a, 4, 3), (b, a, 4, 3)),
+    )
+    text, constants = decoded_weights(rng, w)
+    data = pick(
+        rng,
+        "d = Neg(x)",
+        "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)",
+        "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)",
+        "p, t, u = DynamicQuantizeLinear(x)  d = DequantizeLinear(p, t, u)",
+        "q = QuantizeLinear<axis = 0>(x, ss, zs)  d = DequantizeLinear<axis = 0>(q, ss, zs)",
+    )
+    kind = pick(rng, *BYTES, ml_dtypes.int4)
+    constants |= {"s": scales(rng, ()), "z": zero_points(rng, (), kind)}
+    constants |= {"ss": scales(rng, x[:1]), "zs": zero_points(rng, x[:1], kind)}
+    return model_of(f"{text}  {data}  y = {product}", {"x": normal(rng, *x)}, **constants)
+
+
 def recurrence(rng):
     width = pick(rng, 16, 20, 32)
     text, constants = decoded_weights(rng, (4 * width, width))
@@ -229,6 +265,7 @@ MODELS = [
     embedding,
     block_weights,
     levelled_weights,
+    other_products,
     recurrence,
 ]
 

@@ -154,6 +154,14 @@ def test_avx2_adds_in_16_bits_only_what_cannot_saturate(native, shift, is_used):
     assert ("pmadd.ub.sw" in source) == is_used
 
 
+def test_layers_of_one_shape_each_get_an_instruction_that_suits_them(native):
+    text = "g (uint8[40, 256] x) => (y, z) { y = MatMulInteger(x, v)  z = MatMulInteger(x, w) }"
+    w, x = np.full((256, 4096), 127, np.int8), np.full((40, 256), 255, np.uint8)
+    with checks.running_on(processors.engine_at("AVX2")):
+        got = backend.run_model(parse(text, v=w >> 1, w=w), [x])
+    assert_close(got, [np.full((40, 4096), 256 * 255 * n, np.int32) for n in (63, 127)])
+
+
 @pytest.mark.parametrize("form", [form for form in INTEGER_FORMS if form != "MatMulNBits"])
 def test_a_gpus_integer_unit_is_used(form):
     module = checks.module_for(program_of(*INTEGER_FORMS[form]()), WITH_UNIT)
