@@ -12,9 +12,11 @@ from onnx_plaidml.graph import Node
 from onnx_plaidml.plan.blame import blaming
 from onnx_plaidml.plan.open_sizes import Openness, Place
 from onnx_plaidml.plan.runtime import Runtime
-from onnx_plaidml.tile import Program, Shape
+from onnx_plaidml.tile import Program, Shape, product
 from onnx_plaidml.tile.integers import evaluate
 from onnx_plaidml.tile.sizes import Dimensions
+
+_MOST_GROWTH = 8
 
 
 class Wiring(NamedTuple):
@@ -41,7 +43,7 @@ class Blueprint:
     fixable: Sequence[int]
     """The positions of the numbers that are open, and that data does not decide."""
     is_specialised: bool
-    """Whether it is for one value of a size that might have been open."""
+    """Whether it was made for hot sizes."""
     wiring: Wiring
     complaints: Sequence[str]
     varying: Mapping[tuple[Shape, DType], Node]
@@ -71,6 +73,12 @@ class Blueprint:
             if math.prod(known) * dtype.itemsize > most:
                 with blaming(node):
                     limits.require_room(known, dtype)
+
+    def is_outgrown(self, sizes: Mapping[str, int]) -> bool:
+        """Whether its tensors are far larger than those that the kernels were scheduled for."""
+        cells = {product(shape) for shape, _ in self.varying}
+        likely = max(map(self.dimensions.estimate, cells), default=1)
+        return max((evaluate(size, sizes) for size in cells), default=0) >= _MOST_GROWTH * likely
 
     def announce(self, runtime: Runtime) -> None:
         """Tell the rest of the model what lowering found."""

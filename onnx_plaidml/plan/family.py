@@ -55,6 +55,7 @@ class Family:
         self._open: tuple[_Member, ...] = ()
         """The oldest first, so that a shape stays with the variant that first served it."""
         self._specialised: tuple[_Member, ...] = ()
+        """The newest first."""
         self._history: list[Numbers] = []
         """The numbers that variants were made for."""
         self._locks: dict[tuple[int, str], threading.Lock] = {}
@@ -86,27 +87,37 @@ class Family:
         patience = max(1 + self._attempts, 2 ** (self._attempts - 4))
         if self._awaited_by == os.getpid():
             heat.cool()
-        elif verdict := heat.verdict(patience):
+        elif (verdict := heat.verdict(patience)) and self._would_gain(*verdict):
+            heat.cool()
             background.submit(functools.partial(_specialise, weakref.ref(self), *verdict))
             self._attempts += 1
 
-    def specialise(self, numbers: Numbers, fixed: Collection[int]) -> None:
+    def specialise(self, numbers: Numbers, steady: Collection[int]) -> None:
         """A failure leaves the numbers with the variant that serves them."""
         self._awaited_by = os.getpid()
         try:
-            served = self._best(numbers)
-            if served and _leaves_open(served.variant.blueprint, fixed):
-                self._obtain(numbers, fixed)
+            if served := self._would_gain(numbers, steady):
+                changing = set(served.fixable).difference(steady)
+                self._obtain(numbers, set(range(len(numbers))) - changing, is_hot=True)
         except Exception as error:
             _log.info("The open kernels stay, since specialising failed: %s", error, exc_info=True)
             self._attempts += _ATTEMPTS_FOR_A_FAILURE
         finally:
             self._awaited_by = None
 
+    def _would_gain(self, numbers: Numbers, steady: Collection[int]) -> Blueprint | None:
+        """What serves the numbers, unless it is made for them as far as they are steady."""
+        if (served := self._best(numbers)) is None:
+            return None
+        blueprint = served.variant.blueprint
+        gains = _leaves_open(blueprint, steady) or blueprint.is_outgrown(served.sizes)
+        return blueprint if gains else None
+
     def _obtain_now(self, numbers: Numbers, is_hot: bool) -> Choice:
         # Tuning is for the sizes that it is run at.
         is_tuned = self._runtime.specialises and self._runtime.is_tuning and not self._history
-        choice = self._obtain(numbers, range(len(numbers)) if is_hot or is_tuned else ())
+        is_hot |= is_tuned
+        choice = self._obtain(numbers, range(len(numbers)) if is_hot else (), is_hot)
         # The first stay, since they tell which numbers change.
         self._history = [*self._history[: MAX_VARIANTS // 2], *self._later_history(), numbers]
         return choice
@@ -114,15 +125,20 @@ class Family:
     def _later_history(self) -> list[Numbers]:
         return self._history[MAX_VARIANTS // 2 :][-MAX_VARIANTS:]
 
-    def _obtain(self, numbers: Numbers, fixed: Collection[int]) -> Choice:
+    def _obtain(self, numbers: Numbers, fixed: Collection[int], is_hot: bool) -> Choice:
         """Take a variant from the shelf, or compile it, and add it."""
 
         def accepts(blueprint: Blueprint) -> bool:
-            is_wanted = bool(fixed) or self._runtime.specialises or not blueprint.is_specialised
-            is_wanted &= not _leaves_open(blueprint, fixed)
-            return is_wanted and blueprint.match(numbers) is not None
+            if (sizes := blueprint.match(numbers)) is None:
+                return False
+            if is_hot:
+                return not _leaves_open(blueprint, fixed) and not blueprint.is_outgrown(sizes)
+            return self._runtime.specialises or not blueprint.is_specialised
 
-        make = functools.partial(self._maker.make, self._template, [*self._history, numbers], fixed)
+        history = [*self._history, numbers]
+        make = functools.partial(
+            self._maker.make, self._template, history, fixed if is_hot else None
+        )
         with collector.seldom(), collector.tidying():
             variant = Shelf(self._maker, self._structure).obtain(accepts, make)
         blueprint = variant.blueprint
@@ -131,15 +147,17 @@ class Family:
         is_decoder = blueprint.dimensions.has_cache and self._runtime.engine.device.kind == "CPU"
         heat = Heat(blueprint.fixable, is_decoder) if warms and blueprint.fixable else None
         member = _Member(variant, heat)
-        self._add(member)
+        self._add(member, is_hot)
         sizes = blueprint.match(numbers)
         assert sizes is not None
         return Choice(variant, sizes, self._structure, numbers, member.heat)
 
-    def _add(self, member: _Member) -> None:
+    def _add(self, member: _Member, is_hot: bool) -> None:
         with self._lock("adding"):
-            if member.variant.blueprint.is_specialised:
-                self._specialised = (*self._specialised[1 - MAX_SPECIALISED :], member)
+            if member.variant.blueprint.is_specialised or (
+                is_hot and member.variant.blueprint.fixable
+            ):
+                self._specialised = (member, *self._specialised[: MAX_SPECIALISED - 1])
             else:
                 self._open = (*self._open[1 - MAX_VARIANTS :], member)
         self._on_change()
@@ -155,10 +173,10 @@ class Family:
         return self._locks.setdefault((os.getpid(), purpose), threading.Lock())
 
 
-def _specialise(family: weakref.ref[Family], numbers: Numbers, fixed: Sequence[int]) -> None:
+def _specialise(family: weakref.ref[Family], numbers: Numbers, steady: Sequence[int]) -> None:
     """A model that is dropped while this waits for its turn costs nothing more."""
     if (alive := family()) is not None:
-        alive.specialise(numbers, fixed)
+        alive.specialise(numbers, steady)
 
 
 def _leaves_open(blueprint: Blueprint, positions: Collection[int]) -> bool:

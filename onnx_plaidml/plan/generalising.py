@@ -67,16 +67,16 @@ class VariantMaker:
     """The inputs whose memory the outputs may take over."""
 
     def make(
-        self, template: Template, history: Sequence[Sequence[int]], fixed: Collection[int] = ()
+        self, template: Template, history: Sequence[Sequence[int]], fixed: Collection[int] | None
     ) -> Variant:
         """`history` has the numbers that earlier variants were made for, and then these.
 
-        The numbers at the positions `fixed` keep their values, unless data decides them.
+        A specialised one has the positions of the numbers that are `fixed`, unless data decides.
         """
         numbers, present = template.numbers(), history[-1]
         unknowns = self._unknowns(numbers, history)
         left_open = [
-            None if unknown and unknown.is_fixable and position in fixed else unknown
+            None if unknown and unknown.is_fixable and position in (fixed or ()) else unknown
             for position, unknown in enumerate(unknowns)
         ]
         with memos.compiling():
@@ -95,7 +95,7 @@ class VariantMaker:
             {name: position for name, (position, _) in named.items()},
             dimensions,
             [n for n, u in enumerate(left_open) if u and u.is_fixable and _is_open(pattern[n])],
-            left_open != unknowns,
+            fixed is not None and any(unknown and unknown.is_fixable for unknown in unknowns),
             wiring,
             lowering.complaints,
             lowering.varying,

@@ -1,6 +1,7 @@
 """Find the sizes that an open compilation spends its time on."""
 
 import collections
+import statistics
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -35,10 +36,11 @@ class Heat:
         self._seconds = self._due = 0
 
     def verdict(self, patience: float) -> tuple[Numbers, Sequence[int]] | None:
-        """The numbers of a hot run, and the positions of those to fix.
+        """The numbers of a typical run, and the positions of those to fix.
 
         That is a whole shape that recurs, or else the sizes that stay while others change, such
-        as one token against a growing cache. The runs take `patience` times the usual time first.
+        as one token against a growing cache. There may be none. The runs take `patience` times the
+        usual time first.
         """
         recent, self._due = list(self._recent.copy()), self._seconds
         if self._seconds < patience * HOT_SECONDS:
@@ -49,18 +51,16 @@ class Heat:
         repeated = [numbers for numbers, times in spent.items() if len(times) >= FEWEST_RUNS]
         hottest = max(repeated, key=lambda numbers: sum(spent[numbers]), default=None)
         if hottest and sum(spent[hottest]) >= _SHARE_OF_A_SHAPE * sum(t for _, t in recent):
-            self.cool()
             return hottest, self._fixable
         if len(recent) < 2 * FEWEST_RUNS or self._seconds < self._patience_for_sizes * HOT_SECONDS:
             return None
-        last = recent[-1][0]
+        usual = {n: statistics.mode(numbers[n] for numbers, _ in recent) for n in self._fixable}
         steady = [
             position
-            for position in self._fixable
-            if sum(numbers[position] == last[position] for numbers, _ in recent)
+            for position, value in usual.items()
+            if sum(numbers[position] == value for numbers, _ in recent)
             >= _SHARE_OF_A_SIZE * len(recent)
         ]
-        if not steady:
-            return None
-        self.cool()
-        return last, steady
+        alike = [run for run in recent if all(run[0][n] == usual[n] for n in steady)]
+        alike.sort(key=lambda run: run[1])
+        return (alike[len(alike) // 2][0], steady) if alike else None

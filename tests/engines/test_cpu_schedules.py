@@ -165,6 +165,13 @@ def test_small_steps_share_a_kernel(run):
     assert run(model, random(1, 20, 6, 7), gathers=True) == ["serial"]
 
 
+def test_a_small_recurrent_network_with_an_open_batch_does_too(run):
+    weights = {"w": random(1, 24, 5), "r": random(1, 24, 6)}
+    model = network("y = LSTM<hidden_size=6>(x, w, r)", rank=3, **weights)
+    inputs = [random(*shape, 5) for shape in ((3, 2), (9, 1), (4, 37))]
+    assert "serial" in run(model, *inputs, gathers=True)
+
+
 def test_a_small_recurrent_network_loops_inside_one_kernel(run):
     model = network(
         "y = LSTM<hidden_size=12>(x, w, r)", rank=3, w=filters(1, 48, 7), r=filters(1, 48, 12)

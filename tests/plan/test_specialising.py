@@ -60,14 +60,27 @@ def test_decoding_fixes_the_one_token_and_leaves_the_cache_open(native):
         assert serving(rep, feeds).is_specialised
         assert_close(rep.run(feeds), oracle(attention(), feeds))
     assert not serving(rep, step(2, 5)).is_specialised
+    warm(rep, feeds := step(1, 9)), warm(rep, feeds)
+    assert not serving(rep, feeds).fixable
 
 
 def test_shapes_that_never_recur_are_not_specialised(native):
     rep = backend.prepare(MODEL, engine="native")
-    for rows in range(1, 200):
+    for rows in range(200, 0, -1):
         rep.run(random(rows, 24))
     background.wait()
     assert len(variants_of(rep)) == 1
+
+
+def test_kernels_are_scheduled_again_for_sizes_that_have_grown(native):
+    rep = backend.prepare(MODEL, engine="native")
+    for rows in 2, *range(900, 900 + 8 * heat.FEWEST_RUNS):
+        rep.run(random(rows, 24))
+        background.wait()
+    feeds = {"x": random(1234, 24)}
+    assert serving(rep, feeds).dimensions.examples["N0"] >= 900
+    assert len(variants_of(rep)) == 2
+    assert_close(rep.run(feeds), oracle(MODEL, feeds))
 
 
 def test_without_specialising_a_repeated_run_keeps_its_bits(native):

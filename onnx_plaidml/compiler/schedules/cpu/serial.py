@@ -24,6 +24,7 @@ from onnx_plaidml.compiler.schedules.common.row_groups import RowGroup
 from onnx_plaidml.compiler.schedules.cpu import product
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
+from onnx_plaidml.tile.sizes import estimate, may_be_small
 
 _SMALL_CYCLES = 60_000
 _CYCLES_IN_A_LAUNCH = 4_000_000
@@ -74,7 +75,7 @@ def _streams_weights(step: Step | RowGroup) -> bool:
 
 def _has_small_body(repeat: Repeat, target: Target) -> bool:
     """The bar is higher than for other steps, since each stage would be a launch in every trip."""
-    is_small = all(_is_small(step, target, 4 * _SMALL_CYCLES) for step in repeat.body)
+    is_small = all(_is_small(step, target, in_a_loop=True) for step in repeat.body)
     return is_small and _fits_one_kernel([repeat])
 
 
@@ -82,7 +83,7 @@ def _trip_cycles(repeat: Repeat, target: Target) -> float:
     return 1 + sum(
         _loop_cycles(step, target)
         if isinstance(step, Repeat)
-        else sum(_cycles(stage, target) for stage in stages_in([step]))
+        else sum(_cycles(stage, target, in_a_loop=True) for stage in stages_in([step]))
         for step in repeat.body
     )
 
@@ -92,19 +93,24 @@ def _loop_cycles(repeat: Repeat, target: Target) -> float:
     return trips * _trip_cycles(repeat, target) if isinstance(trips, int) else math.inf
 
 
-def _is_small(step: Step | RowGroup, target: Target, limit: int = _SMALL_CYCLES) -> bool:
+def _is_small(step: Step | RowGroup, target: Target, in_a_loop: bool = False) -> bool:
     if isinstance(step, Repeat):
         return _has_small_body(step, target) and _loop_cycles(step, target) <= _CYCLES_IN_A_LAUNCH
     if isinstance(step, Ranking | Attention):
         return False
-    cycles = sum(_cycles(stage, target) for stage in stages_in(_plain([step])))
-    return cycles <= limit
+    cycles = sum(_cycles(stage, target, in_a_loop) for stage in stages_in(_plain([step])))
+    return cycles <= _SMALL_CYCLES * (4 if in_a_loop else 1)
 
 
-def _cycles(stage: Stage, target: Target) -> float:
-    """A rough time on one core. A size that may change counts as endless."""
+def _cycles(stage: Stage, target: Target, in_a_loop: bool) -> float:
+    """A rough time on one core. A size that may change counts as endless.
+
+    In a loop that would cost too much, so only a size that data decides does.
+    """
     reduced = stage.reduction.axes if stage.reduction else ()
     cell_count, terms = (integers.product(i.extent for i in axes) for axes in (stage.axes, reduced))
+    if in_a_loop and not may_be_small(cell_count * terms):
+        cell_count, terms = estimate(cell_count), estimate(terms)
     if not isinstance(cell_count, int) or not isinstance(terms, int):
         return math.inf
     if recognise(stage):
