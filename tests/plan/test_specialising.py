@@ -60,7 +60,8 @@ def test_decoding_fixes_the_one_token_and_leaves_the_cache_open(native):
         assert serving(rep, feeds).is_specialised
         assert_close(rep.run(feeds), oracle(attention(), feeds))
     assert not serving(rep, step(2, 5)).is_specialised
-    warm(rep, feeds := step(1, 9)), warm(rep, feeds)
+    for _ in range(10):
+        warm(rep, feeds := step(1, 9))
     assert not serving(rep, feeds).fixable
 
 
