@@ -13,6 +13,7 @@ import numpy as np
 from onnx_plaidml import blobs
 from onnx_plaidml.dtypes import Array
 
+_FEW = 64
 _PLAIN = frozenset({str, int, bool, bytes, type(None)})
 
 
@@ -45,6 +46,8 @@ def _plain(value: Any) -> Any:
     if kind in _PLAIN:
         return value
     if kind is tuple or kind is list:
+        if len(value) > _FEW and set(map(type, value)) == {float}:  # such as a forest's thresholds
+            return "floats", hashlib.sha256(np.array(value).data).hexdigest()
         return [item if type(item) in _PLAIN else _plain(item) for item in value]
     if kind is float:
         return "float", struct.pack("d", value)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import onnx.backend.base
 
-from onnx_plaidml import collector
+from onnx_plaidml import blobs, collector
 from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.backend.giving_up import require_present, take_over
 from onnx_plaidml.backend.outputs import Outputs
@@ -43,7 +43,9 @@ class PlaidMLBackendRep(onnx.backend.base.BackendRep):
 
     def __init__(self, graph: Graph, runtime: Runtime, request: Request | None = None) -> None:
         self._request = request or Request(engine=runtime.engine.device.engine)
-        self._graph = graph
+        # Loading has mapped the weights already, unless the graph was unpickled or edited.
+        weights = {name: blobs.kept(array) for name, array in graph.initializers.items()}
+        self._graph = graph = dataclasses.replace(graph, initializers=weights)
         self._runtime = runtime
         runtime.specialises = self._request.specialise
         self._feeder = Feeder(graph, self._request.check_dimensions)

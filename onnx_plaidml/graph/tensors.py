@@ -52,10 +52,11 @@ class TensorReader:
         with _reading(tensor):
             dtype = dtype_of(tensor.data_type)
             size = _stored_size(tensor.dims, dtype)
+            is_kept = self.keeps and bit_width(dtype) >= 8 and dtype != BOOL  # else it is unpacked
             if raw := tensor.raw_data:  # each use of the field makes a copy
-                array = _from_bytes(self._raw(raw), size, tensor)
+                array = _from_bytes(self._raw(raw, is_kept), size, tensor)
             elif tensor.data_location == onnx.TensorProto.EXTERNAL:
-                array = _from_bytes(self._external(tensor), size, tensor)
+                array = _from_bytes(self._external(tensor, is_kept), size, tensor)
             else:
                 array = _from_lists(tensor, size, dtype)
             array = self._kept(array)
@@ -89,16 +90,16 @@ class TensorReader:
     def _kept(self, array: Array) -> Array:
         return blobs.kept(array) if self.keeps else array
 
-    def _raw(self, raw_data: bytes) -> Array:
+    def _raw(self, raw_data: bytes, is_kept: bool) -> Array:
         if self.outlined and (where := self.outlined[0].range_of(raw_data)):
-            return self.outlined[1].part(*where, self.keeps)
+            return self.outlined[1].part(*where, is_kept)
         return np.frombuffer(raw_data, UINT8)
 
-    def _external(self, tensor: onnx.TensorProto) -> Array:
+    def _external(self, tensor: onnx.TensorProto, is_kept: bool = False) -> Array:
         dtype = dtype_of(tensor.data_type)
         require_room(tensor.dims, dtype)
         return read_external(
-            tensor, _stored_size(tensor.dims, dtype), self.folder, self.real_folder, self.keeps
+            tensor, _stored_size(tensor.dims, dtype), self.folder, self.real_folder, is_kept
         )
 
 

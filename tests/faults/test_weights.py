@@ -3,8 +3,10 @@
 import gc
 import io
 import os
+import pickle
 import tempfile
 
+import ml_dtypes
 import numpy as np
 import onnx
 import psutil
@@ -72,6 +74,19 @@ def test_folded_and_packed_weights_are_mapped_and_shared(tmp_path, on_cpu):
     assert held(first).keys() == held(second).keys()
     assert [bool(blobs.blob_of(w.cells).file) for w in held(first).values()] == [True, True]
     assert blobs.blob_of(first._plan.steps[0]._maker.constants["u"]).file
+
+
+def test_an_unpickled_model_maps_its_weights_too(tmp_path, native):
+    rep = pickle.loads(pickle.dumps(backend.prepare(saved(tmp_path), engine=native)))
+    assert blobs.blob_of(rep._graph.initializers["w"])
+    assert_right(rep)
+
+
+def test_only_the_unpacked_form_of_a_narrow_tensor_is_kept(folder):
+    w = (random(600, 256, dtype=np.int8) % 8).astype(ml_dtypes.int4)
+    model = parse("g () => (y) { y = Identity(w) }", 21, w=w)
+    np.testing.assert_array_equal(graph.load(model.SerializeToString()).initializers["w"], w)
+    assert len(list(folder.rglob("*.blob"))) == 1
 
 
 def test_a_view_keeps_its_form_when_it_is_set_aside():

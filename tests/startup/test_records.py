@@ -22,6 +22,7 @@ VALUES = [
     *(np.zeros((0, 5)), np.zeros((5, 0)), np.zeros(()), np.zeros(2, "int32"), np.zeros(1, "int64")),
     *(np.ones(3, ml_dtypes.bfloat16), np.ones(3, ml_dtypes.int4), np.ones(3, ml_dtypes.uint4)),
     *(np.array([["a", "b"]], object), np.broadcast_to(np.float32([1, 2]), (10**9, 2))),
+    *((0.0,) * 99, (-0.0,) * 99, (0,) * 99),
     *(LARGE, LARGE.T, LARGE[:3], tile.Function.ADD, tile.Function.MUL),
 ]
 

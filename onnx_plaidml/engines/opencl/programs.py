@@ -6,6 +6,7 @@ every later build then waits a minute and fails.
 
 import contextlib
 import linecache
+import os
 import threading
 import warnings
 
@@ -33,7 +34,8 @@ class Built:
         if rounds_correctly(device):
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         identity = device.platform.version, device.name, device.driver_version
-        key = repr((*identity, self._options, source))
+        added = os.environ.get("PYOPENCL_BUILD_OPTIONS")  # pyopencl appends these
+        key = repr((*identity, self._options, added, source))
         with _building, warnings.catch_warnings(), signals_kept():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self._files = None

@@ -26,7 +26,7 @@ from onnx_plaidml.tile.sizes import Dimensions
 _ALLOWED_MODULES = tuple(
     f"onnx_plaidml.{name}."
     for name in (
-        *("tile", "graph.model", "ops.registry", "plan"),
+        *("tile", "graph", "ops.registry", "plan"),
         *("compiler.ir", "compiler.fast_paths", "engines.runtime.stored"),
     )
 )
