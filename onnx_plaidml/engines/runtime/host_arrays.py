@@ -8,6 +8,7 @@ from onnx_plaidml.dtypes import Array
 
 ALIGNMENT = 128
 """That of OpenCL's widest type, and of the longest cache lines."""
+_HUGE_PAGE = 2 * 1024 * 1024
 
 
 def as_bytes(array: Array) -> Array:
@@ -20,6 +21,13 @@ def address_of(cells: Array) -> int:
         return ctypes.addressof(ctypes.c_char.from_buffer(cells))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # read-only, empty, or of a type of ml_dtypes
         return cells.ctypes.data
+
+
+def result_bytes(size: int) -> Array:
+    """A large result is new memory in most runs, and small pages at its ends would fault often."""
+    if size < 4 * _HUGE_PAGE:
+        return aligned_bytes(size)
+    return aligned_bytes(size + -size % _HUGE_PAGE, _HUGE_PAGE)[:size]
 
 
 def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx_plaidml.dtypes import Array, DType
 from onnx_plaidml.engines.device_tensor import DeviceTensor, HeldArray, on_host
 from onnx_plaidml.engines.runtime.driver import Memory, Queue
-from onnx_plaidml.engines.runtime.host_arrays import aligned_bytes
+from onnx_plaidml.engines.runtime.host_arrays import result_bytes
 from onnx_plaidml.engines.runtime.storage import Storage, StoredTensor
 from onnx_plaidml.engines.runtime.workspace import headroom
 
@@ -104,7 +104,7 @@ class Outlet(Allocation):
         """A new array, which the kernels and `collect` will fill."""
         driver, memory = self._storage.driver, None
         if self._size >= driver.smallest_loan:
-            cells = aligned_bytes(self._size)
+            cells = result_bytes(self._size)
             memory = driver.borrow(cells, is_written=True)
         if memory is None:
             array, memory = np.empty(self._shape, self._dtype), self.reserve(self._size)
