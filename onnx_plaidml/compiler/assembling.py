@@ -87,6 +87,7 @@ class _Assembler:
             is_long,
             self._size(kernel.multiplications),
             kernel.group_size,
+            None if kernel.cycles is None else self._size(kernel.cycles),
         )
 
     def _print(self, kernel: Kernel) -> tuple[Printed, bool]:

@@ -149,9 +149,11 @@ class _Chooser:
             data_order = tuple(sorted(data_order, key=is_channel.__getitem__))
         data = self._read(data, data_order)
 
-        def role(axis: int) -> int:
+        def role(axis: int) -> tuple[int, int]:
+            """Features keep their own order, of which the data says nothing."""
             index = tensor.axes[axis]
-            return (index in in_weights) + (index in in_weights and index not in in_data)
+            is_feature = index in in_weights and index not in in_data
+            return (index in in_weights) + is_feature, axis * is_feature
 
         order = tuple(sorted(_order_like(tensor.axes, data.positions), key=role))
         weights_order = self._stored[weights.tensor].order

@@ -174,6 +174,8 @@ class Kernel:
     """If set, each value of `grid` has a work-group, in which this numbers the work items."""
     shared: tuple[Buffer, ...] = ()
     """The buffers in a work-group's local memory."""
+    cycles: Size | None = None
+    """A rough time on one core of a CPU, if that depends on the sizes."""
 
     @property
     def group_size(self) -> int | None:

@@ -69,6 +69,8 @@ class Launch:
     multiplications: Expression
     group_size: int | None
     """None if any size will do."""
+    cycles: Expression | None = None
+    """A rough time on one core, so that a short launch need not be shared out."""
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,10 @@ class _Scheduler:
         self, problem: Problem, target: Target, invariants: Invariants | None
     ) -> Sequence[Kernel | Repeat]:
         kernels = kernels_for(problem, target, invariants)
-        return kernels if target.is_cpu else bounding.bounded(kernels, problem, target)
+        if not target.is_cpu:
+            return bounding.bounded(kernels, problem, target)
+        cycles = serial.open_cycles(problem.stages, target, is_in_loop=bool(invariants))
+        return [dataclasses.replace(kernel, cycles=cycles) for kernel in kernels]
 
     def _loop(self, repeat: Repeat) -> list[Kernel | Repeat]:
         invariants = Invariants(repeat)

@@ -29,7 +29,7 @@
   i64, ptr, i64,  ; 6 position, 7 team, 8 its bit
   i64, i64, i64   ; 9 whether a launch is under way, 10 and 11 its start and end
 }
-; A launch is { kernel, picks, slot of its items }. With no kernel, it jumps to another step:
+; A launch is { kernel, picks, slot of its items, slot of its cycles }. With no kernel, it is a jump:
 ; { null, step, slot of a counter, slot of its limit } counts a trip, and goes on after the last.
 ; { 1, stride, slot of a counter, slot of a buffer } follows the jump that enters a loop. It leaves
 ; the loop once the counter times the stride has reached the number in that buffer.
@@ -114,10 +114,12 @@ begin:
   %started = call i64 @now()
   store i64 %started, ptr %started.at
   %picks = load ptr, ptr %operand.at
-  %is_single = icmp eq i64 %value, 1
+  %is_one = icmp eq i64 %value, 1
+  %is_short = icmp slt i64 %limit, 16000  ; cycles: sharing these out would take longer
+  %is_single = or i1 %is_one, %is_short
   br i1 %is_single, label %single, label %several
 single:
-  call void %kernel(ptr %slots, ptr %picks, ptr %scratch, i64 0, i64 1)
+  call void %kernel(ptr %slots, ptr %picks, ptr %scratch, i64 0, i64 %value)
   br label %finished
 several:
   store i64 1, ptr %under_way.at

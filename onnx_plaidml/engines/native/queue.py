@@ -18,6 +18,7 @@ from onnx_plaidml.engines.runtime.exiting import is_exiting, stop_if_exiting
 
 _BETWEEN_TRIPS = -1
 """A counter's value outside its loop."""
+_LONG = 2**62
 _ENTRIES = "loops entered"
 
 
@@ -141,7 +142,10 @@ class NativeQueue:
             if isinstance(step, Launch):
                 self._picks.append(np.int64([*step.buffers, *map(self._slot, step.sizes)]))  # type: ignore[arg-type]
                 picks = self._picks[-1].ctypes.data
-                self._steps.append((self._addresses[step.name], picks, self._slot(step.items), 0))
+                cycles = self._slot(_LONG if step.cycles is None else step.cycles)
+                self._steps.append(
+                    (self._addresses[step.name], picks, self._slot(step.items), cycles)
+                )
                 self._launches[position] = step
             else:
                 # A loop is entered at its end, by a jump whose counter never reaches its limit.

@@ -14,6 +14,8 @@ from onnx_plaidml.ops.standard.gathering import sequence_lengths
 from onnx_plaidml.tile import Index, Tensor
 
 LSTM_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
+_Holding = Callable[[Tensor, Tensor], Tensor]
+"""A new state where its sequence goes on, and else the old one."""
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -38,8 +40,8 @@ def rnn(
     layer = Layer(1, x, w, r, bias, lengths, direction, hidden_size, layout)
     (f,) = layer.activations(["Tanh"], activations, activation_alpha, activation_beta)
 
-    def advance(from_x: list[Tensor], h: Tensor) -> list[Tensor]:
-        return [f(_clipped(from_x[0] + layer.from_state(h), clip))]
+    def advance(from_x: list[Tensor], held: _Holding, h: Tensor) -> list[Tensor]:
+        return [held(f(_clipped(from_x[0] + layer.from_state(h), clip)), h)]
 
     return layer.run(advance, layer.input_bias + layer.recurrent_bias, initial_h)
 
@@ -70,7 +72,7 @@ def gru(
     new_weights = tile.narrow(layer.r, 1, 2 * layer.hidden, layer.hidden)
     update_bias, reset_bias, new_bias = layer.gates(layer.recurrent_bias, 3)
 
-    def advance(from_x: list[Tensor], h: Tensor) -> list[Tensor]:
+    def advance(from_x: list[Tensor], held: _Holding, h: Tensor) -> list[Tensor]:
         product = _product(h, gate_weights)
         update, reset = (
             f(_clipped(a + b, clip))
@@ -80,7 +82,7 @@ def gru(
             from_h = reset * (layer.gates(product, 3)[2] + new_bias)
         else:
             from_h = _product(reset * h, new_weights) + new_bias
-        return [(1 - update) * g(_clipped(from_x[2] + from_h, clip)) + update * h]
+        return [held((1 - update) * g(_clipped(from_x[2] + from_h, clip)) + update * h, h)]
 
     early_bias = tile.concat(
         [update_bias, reset_bias, tile.zeros(new_bias.shape, new_bias.dtype)], 2
@@ -126,7 +128,7 @@ def run_lstm(
     f, g, squash = functions
     peeks = [] if peepholes is None else layer.gates(layer.per_unit("P", peepholes, 3), 3)
 
-    def advance(from_x: list[Tensor], h: Tensor, c: Tensor) -> list[Tensor]:
+    def advance(from_x: list[Tensor], held: _Holding, h: Tensor, c: Tensor) -> list[Tensor]:
         sums = [a + b for a, b in zip(from_x, layer.gates(layer.from_state(h), 4), strict=True)]
 
         def gate(number: int, cell: Tensor) -> Tensor:
@@ -134,8 +136,8 @@ def run_lstm(
 
         admit = gate(0, c)
         keep = 1 - admit if input_forget else gate(2, c)
-        c = keep * c + admit * g(_clipped(sums[3], clip))
-        return [gate(1, c) * squash(c), c]
+        c = held(keep * c + admit * g(_clipped(sums[3], clip)), c)
+        return [held(gate(1, c) * squash(c), h), c]
 
     return layer.run(advance, layer.input_bias + layer.recurrent_bias, initial_h, initial_c)
 
@@ -208,7 +210,7 @@ class Layer:
     def run(
         self, advance: Callable[..., list[Tensor]], bias: Tensor, *initial: Tensor | None
     ) -> list[Tensor]:
-        """Y and the last states, from `states = advance(gates of X W + bias, *states)`."""
+        """Y and the last states, from `states = advance(gates of X W + bias, held, *states)`."""
         inputs = self._in_turn(self.from_input(self._x) + bias)
         live = self._live()
         live_in_turn = None if live is None else self._in_turn(live)
@@ -216,10 +218,7 @@ class Layer:
         def step(number: Tensor, *states: Tensor) -> tile.Trip:
             # Each gate looks the step up for itself, so that there is no shared row to store.
             from_x = [self._gate(tile.take(inputs, number, 0), n) for n in range(self._gate_count)]
-            after = advance(from_x, *states)
-            if live_in_turn is not None:
-                pairs = zip(after, states, strict=True)
-                after = [tile.where(tile.take(live_in_turn, number, 0), *pair) for pair in pairs]
+            after = advance(from_x, functools.partial(_held, live_in_turn, number), *states)
             return tile.Trip(after, after[:1])
 
         repeated = tile.repeat(self._steps, list(map(self._state, initial)), step)
@@ -262,6 +261,14 @@ class Layer:
         if self._backward[-1]:
             parts[-1] = tile.narrow(parts[-1], 0, self._steps - 1, self._steps, -1)
         return tile.concat(parts, 1)
+
+
+def _held(live: Tensor | None, step: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    if live is None:
+        return new
+    # Looked up for each unit, so that there is no row of flags to store.
+    d, n, u = tile.indexes("i", new.shape)
+    return tile.where(tile.gather((d, n, u), live, (step[()], d, n, 0)), new, old)
 
 
 def _product(h: Tensor, weights: Tensor) -> Tensor:

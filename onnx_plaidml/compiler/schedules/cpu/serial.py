@@ -17,6 +17,7 @@ from onnx_plaidml.compiler.ir.stages import (
     Step,
     stages_in,
 )
+from onnx_plaidml.compiler.ir.values import subvalues
 from onnx_plaidml.compiler.schedules.common import cells, ordered, spreading
 from onnx_plaidml.compiler.schedules.common.looping import Invariants, is_due
 from onnx_plaidml.compiler.schedules.common.products import recognise
@@ -60,6 +61,21 @@ def loop(repeat: Repeat, invariants: Invariants, target: Target) -> Repeat | Non
     k, first = KernelBuilder(), launch * stride
     _emit_trips(k, repeat, first, least(trips - first, stride), {}, target, invariants)
     return Repeat(launch, [_kernel(k, repeat.body)], repeat.limit, stride)
+
+
+def open_cycles(stages: Sequence[Stage], target: Target, is_in_loop: bool) -> Size | None:
+    """A formula for the time of stages whose sizes are open. Only a run shows if they are small."""
+    cycles: Size = 0
+    for stage in stages:
+        count = integers.product(axis.extent for axis in stage.axes)
+        reduced = stage.reduction.axes if stage.reduction else ()
+        terms = integers.product(axis.extent for axis in reduced)
+        cycles += count * (terms * 2 + len(subvalues(stage.value)))
+    if isinstance(cycles, int):
+        return None
+    weights = {b for stage in stages for b in stage.buffers_read if b.contents and stage.reduction}
+    fetching = 0 if is_in_loop else integers.total(b.size * b.dtype.itemsize for b in weights)
+    return (cycles + 2 * fetching) // (2 * target.vector_width)
 
 
 def _plain(steps: Sequence[Step | RowGroup]) -> list[Step]:
