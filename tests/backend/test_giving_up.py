@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from onnx.helper import make_opsetid
 
 from onnx_plaidml import InputError, backend
-from onnx_plaidml.compiler.target import gpu_target
-from tests.engines.gpu import checks
+from tests.backend.decoders import DECODERS, check_tokens, check_tokens_on_a_gpu, decoder
 from tests.support import assert_close, ints, node_model, oracle, parse, random
 
 APPEND = """g ({0}[b,2,old,c] cache, {0}[b,2,new,c] rows) => (longer) {{
@@ -146,57 +144,27 @@ def test_a_result_that_follows_from_sizes_can_be_given_up_each_time(engine):
         assert_close(np.asarray(size), ints(length))
 
 
-DECODERS = {
-    "exported": """a = Reshape(x, heads)  q = Transpose<perm = [0, 2, 1, 3]>(a)  w = Neg(q)
-        keys = Concat<axis = 2>(k, q)  values = Concat<axis = -2>(v, w)
-        t = Transpose<perm = [0, 1, 3, 2]>(keys)  s = MatMul(q, t)  p = Softmax(s)
-        y = MatMul(p, values)""",
-    "Attention": """y, keys, values = Attention
-        <q_num_heads = 2, kv_num_heads = 2, is_causal = 1> (x, x, x, "", k, v)""",
-    "MultiHeadAttention": """y, keys, values = com.microsoft.MultiHeadAttention
-        <num_heads = 2, unidirectional = 1> (x, x, x, "", "", "", k, v)""",
-    "GroupQueryAttention": """q = Concat<axis = 2>(x, x)
-        y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2,
-        do_rotary = 1> (q, x, x, k, v, last, total, cos, sin)""",
-}
-
-
-def decoder(name, dtype):
-    kind = {np.float32: "float", np.float16: "float16"}[dtype]
-    text = f"""g ({kind}[b,new,32] x, {kind}[b,2,old,16] k, {kind}[b,2,old,16] v,
-        int32[b] last, int32 total) => (y, keys, values) {{ {DECODERS[name]} }}"""
-    tables = {key: random(20, 8, dtype=dtype, seed=n) / 2 for n, key in enumerate(["cos", "sin"])}
-    model = parse(text, 23, heads=ints(0, 0, 2, 16), **tables)
-    model.opset_import.append(make_opsetid("com.microsoft", 1))
-    return model
-
-
 @pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", DECODERS)
 def test_a_token_leaves_a_decoders_cache_where_it_is(name, dtype, on_cpu):
-    model = decoder(name, dtype)
-    rep, total, memories = backend.prepare(model, engine=on_cpu), 0, []
-    k = v = np.zeros((1, 2, 0, 16), dtype)
-    for new in (4, 1, 1, 1, 1, 1):
-        total += new
-        feeds = {"x": random(1, new, 32, seed=total, dtype=dtype), "total": np.array(total, "i4")}
-        feeds |= {"last": np.int32([total - 1]), "k": np.asarray(k), "v": np.asarray(v)}
-        _, k, v = results = rep.run(feeds | {"k": k, "v": v}, on_device=True, give_up=["k", "v"])
-        assert_close(list(map(np.asarray, results)), oracle(model, feeds), 2e-5)
-        memories += k.memory, v.memory
-    assert len(set(map(id, memories[2:]))) == 2
-    for executable in rep._runtime.executables:
-        used = {launch.schedule for launch in executable.module.launches}
-        assert "attention" in used
-        assert "token_attention" in used or not rep._runtime.engine.target.is_cpu
+    check_tokens(name, dtype, on_cpu)
 
 
-@pytest.mark.parametrize(
-    "name", ["GroupQueryAttention", pytest.param("exported", marks=pytest.mark.slow)]
-)
-def test_the_gpus_schedules_keep_a_cache_where_it_is(name, opencl):
-    with checks.scheduled_for(gpu_target()):
-        test_a_token_leaves_a_decoders_cache_where_it_is(name, np.float16, opencl)
+def test_the_gpus_schedules_leave_a_cache_where_it_is(opencl):
+    check_tokens_on_a_gpu("GroupQueryAttention", np.float16)
+
+
+def test_a_cache_that_stacks_keys_and_values_stays_where_it_is(on_cpu):
+    inputs = [random(2, 1, 8), random(8, 48), random(48), None, random(2, 2, 2, 3, 8)]
+    options = {"num_heads": 2, "unidirectional": 1, "outputs": 2, "constants": [1, 2]}
+    model, feeds = node_model("Attention", inputs, 1, domain="com.microsoft", **options)
+    rep, past, memories = backend.prepare(model, engine=on_cpu), feeds["x4"], []
+    for _ in range(3):
+        want = oracle(model, feeds | {"x4": np.asarray(past)})
+        _, past = results = rep.run(feeds | {"x4": past}, on_device=True, give_up=["x4"])
+        assert_close(list(map(np.asarray, results)), want)
+        memories.append(past.memory)
+    assert memories[0] is memories[2]
 
 
 def test_a_fixed_cache_of_ragged_sequences_may_start_as_anything(engine):

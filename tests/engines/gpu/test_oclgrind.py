@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_plaidml.compiler.target import gpu_target, modest
+from tests.backend import decoders
 from tests.conformance import test_backend as conformance
 from tests.engines import quantised_models
 from tests.engines.gpu import checks, problems
@@ -88,6 +89,13 @@ def test_small_random_graphs(oclgrind_unoptimised, first):
 @pytest.mark.slow
 def test_quantised_models(oclgrind_unoptimised, make, seed):
     oclgrind_unoptimised.run(quantised_models.check_on_a_gpu, make, seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("name", decoders.DECODERS)
+def test_a_cache_that_is_given_up(oclgrind_unoptimised, name, dtype):
+    oclgrind_unoptimised.run(decoders.check_tokens_on_a_gpu, name, dtype)
 
 
 def test_conformance(oclgrind, case):
