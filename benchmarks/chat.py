@@ -4,10 +4,8 @@ Each runtime has a process of its own and its default settings, and both are fed
 "agree" is how often the best token is that of onnxruntime computing in full precision.
 """
 
-import concurrent.futures
 import functools
 import importlib
-import multiprocessing
 import os
 import statistics
 import sys
@@ -16,7 +14,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from startup import peak_megabytes
+from processes import in_new_process, peak_megabytes
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import models
@@ -101,11 +99,6 @@ def figures(side, folder, prompts, answers):
         "peak MB": peak_megabytes(),
         "agree": float(np.mean(np.equal(best, answers))),
     }
-
-
-def in_new_process(function, *arguments):
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def race(folder):

@@ -3,14 +3,12 @@
 Its scores alone would take 2.1 GB at the default size. Some rows are checked against NumPy.
 """
 
-import concurrent.futures
-import multiprocessing
 import time
 
 import click
 import numpy as np
 import onnx
-from startup import peak_megabytes
+from processes import in_new_process, peak_megabytes
 
 HEADS, WIDTH = 8, 64
 _BY_HEAD = " ".join(
@@ -64,10 +62,9 @@ def measure(spelling, tokens, device):
 @click.option("--limit", default=600, show_default=True, help="Fail above so many megabytes.")
 @click.option("--device", default="CPU", show_default=True, help="Our device.")
 def main(tokens, limit, device):
-    context, peaks = multiprocessing.get_context("spawn"), []
+    peaks = []
     for spelling in SPELLINGS:
-        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
-            seconds, megabytes = pool.submit(measure, spelling, tokens, device).result()
+        seconds, megabytes = in_new_process(measure, spelling, tokens, device)
         click.echo(f"{spelling:20}{seconds:7.2f} s{megabytes:7.0f} MB")
         peaks.append(megabytes)
     if max(peaks) > limit:
