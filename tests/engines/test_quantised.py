@@ -106,10 +106,10 @@ def in_blocks(a, bits=4, level=4):
     return node_model("MatMulNBits", inputs, 1, **options, **attributes)
 
 
-def qdq(operator, image, filters):
+def qdq(operator, image, filters, kind=np.int8):
     body = f"""q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
         w = DequantizeLinear(c, s)  p = {operator}(d, w)  y = QuantizeLinear(p, s, z)"""
-    constants = {"s": np.float32(0.01), "z": np.uint8(7), "c": codes(RNG, filters, np.int8)}
+    constants = {"s": np.float32(0.01), "z": np.uint8(7), "c": codes(RNG, filters, kind)}
     return model_of(body, {"x": normal(RNG, *image)}, **constants)
 
 
@@ -118,6 +118,7 @@ INTEGER_FORMS = {
     "MatMulInteger": lambda: matrix_product(FULL_RANGE),
     "MatMulNBits": lambda: in_blocks(normal(RNG, 12, 64)),
     "QDQ MatMul": lambda: qdq("MatMul", (12, 64), (64, 64)),
+    "QDQ MatMul of int4": lambda: qdq("MatMul", (12, 64), (64, 64), ml_dtypes.int4),
     "QDQ Conv": lambda: qdq("Conv<pads = [1, 1, 1, 1]>", (1, 16, 9, 9), (32, 16, 3, 3)),
     "QDQ first Conv": lambda: qdq("Conv<pads = [3, 3, 3, 3]>", (1, 3, 9, 9), (32, 3, 7, 7)),
 }

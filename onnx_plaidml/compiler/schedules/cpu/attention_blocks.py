@@ -14,7 +14,7 @@ from onnx_plaidml.tile.sizes import estimate
 FEW_ROWS = 16
 """Up to here, the time goes into reading the keys and values."""
 _MOST_ROWS_IN_PLACE = 8
-_ROWS_IN_A_TILE = 6
+_ROWS_IN_A_TILE, _ROWS_OF_NARROW_HEADS = 6, 8
 _MOST_VECTORS = 8
 _USUAL_KEYS, _USUAL_KEYS_IN_PLACE = 128, 64
 _FEWEST_TILES, _MOST_TILES = 8, 32
@@ -53,7 +53,9 @@ class Blocks:
 
 def choose_blocks(attention: Attention, target: Target) -> Blocks:
     lanes, keys, rows = target.vector_width, attention.key.extent, attention.row.extent
-    height = _evenly(rows, _ROWS_IN_A_TILE) if isinstance(rows, int) else _ROWS_IN_A_TILE
+    is_narrow = int(attention.column.extent) <= 2 * lanes and target.registers >= 32
+    tallest = _ROWS_OF_NARROW_HEADS if is_narrow else _ROWS_IN_A_TILE
+    height = _evenly(rows, tallest) if isinstance(rows, int) else tallest
     most = _most_vectors(height, target)
     column_vectors = _evenly(math.ceil(int(attention.column.extent) / lanes), most)
     usual = _USUAL_KEYS_IN_PLACE if _has_fewest_rows(attention) else _USUAL_KEYS

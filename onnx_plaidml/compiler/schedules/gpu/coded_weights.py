@@ -61,7 +61,9 @@ def _in_words(decoding: Decoding) -> Stage:
             return v.load(panels.buffer, start + problem.column)
 
         own = [*map(read, parameters)]
-        return decoding.weights(read(codes), within % words.per_word, own, {decoding.axis: term})
+        value = decoding.weights(read(codes), within % words.per_word, own, {decoding.axis: term})
+        narrow = bytes_in(problem.weights)  # a matrix unit must still see that they are bytes
+        return v.cast(v.cast(value, narrow.dtype), INT32) if narrow else value
 
     if problem.rows or words.terms % words.per_word or words.block % words.per_word:
         return _with_factors(problem, problem.data, weight(decoding.axis))

@@ -125,7 +125,7 @@ class Lines:
         self._value = v.substitute(factor.value, group.batch)
         self._slabs, self._lines, self._chunks = shape
         self._cells, self._offset = memory
-        filling = factor.padding and tabulated(factor.padding, [Index("byte", 4 * CHUNK)])
+        filling = tabulated(factor.padding, [Index("byte", 4 * CHUNK)]) if factor.padding else None
         self._filler = filling.buffer if filling else None
         self.is_asynchronous = factor.is_copied and unit.copies_asynchronously
         count = self._lines * self._chunks
