@@ -9,10 +9,12 @@ The file is in the cache. Failing that it has no name, and with no disk at all i
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 import zlib
@@ -45,6 +47,8 @@ class Blob(mmap.mmap):
     start: int
     file: tuple[int, int] | None = None
     """The device and the inode. None for plain memory."""
+    stamp: tuple[int, int] | None = None
+    """The file's size and date when it was last known to be sound."""
 
     @property
     def cells(self) -> Array:
@@ -97,16 +101,7 @@ def set_aside(array: Array) -> Array:
 def copied(pieces: Pieces, size: int) -> Array:
     """The `size` bytes of something that may change meanwhile, such as a part of a file."""
     name = _name_of(pieces())
-
-    def checked() -> Iterator[Any]:
-        digest = hashlib.sha256()
-        for piece in pieces():
-            digest.update(piece)
-            yield piece
-        if digest.hexdigest() != name:
-            raise ModelError("it changed while it was being read")
-
-    return _holding(name, size, checked, is_cached=True).cells
+    return _holding(name, size, functools.partial(_checked, pieces, name), is_cached=True).cells
 
 
 def find(name: str) -> Blob | None:
@@ -114,7 +109,9 @@ def find(name: str) -> Blob | None:
     path = _path(name)
     if (blob := _verified(path, name)) is not None:
         cache.note_use(path)
-        return _registered(blob)
+        blob = _registered(blob)
+        blob.stamp = _stamp_of(path)
+        return blob
     with _lock:
         live = _live.get(name)
         if live is not None and live.file and live.file == _file_at(path):
@@ -128,9 +125,23 @@ def store(blob: Blob) -> bool:
     cache.rely_on(path := _path(blob.name))
     if (blob.file and blob.file == _file_at(path)) or _verified(path, blob.name):
         return True
-    with contextlib.suppress(OSError):
-        return _write_to_cache(blob.name, len(blob) - _TRAILER_BYTES, blob.pieces)
+    with contextlib.suppress(OSError, ModelError):
+        pieces = functools.partial(_checked, blob.pieces, blob.name)
+        return _write_to_cache(blob.name, len(blob) - _TRAILER_BYTES, pieces)
     return False
+
+
+def is_intact(array: Any) -> bool:
+    """Whether nobody has written to the file under an array. Deleting or replacing it is fine."""
+    if (blob := blob_of(array)) is None:
+        return True
+    path = _path(blob.name)
+    if not blob.file or blob.file != _file_at(path) or blob.stamp == (stamp := _stamp_of(path)):
+        return True
+    if _verified(path, blob.name) is None:
+        return False
+    blob.stamp = stamp
+    return True
 
 
 def blob_of(array: Any) -> Blob | None:
@@ -195,6 +206,10 @@ def _write_to_cache(name: str, size: int, pieces: Pieces) -> bool:
         return False
     with drafts.replacing(path) as draft, draft.open("wb") as file:
         _write(file, name, pieces)
+        if sys.platform != "win32":  # there it could not be removed
+            # A `cp` over the cache would cut it short under the processes that have it mapped.
+            with contextlib.suppress(OSError):
+                draft.chmod(draft.stat().st_mode & 0o444)
     return True
 
 
@@ -218,6 +233,7 @@ def _mapped(file: IO[bytes], name: str) -> Blob:
     blob = mappings.mapped(Blob, file.fileno(), status.st_size)
     blob.name, blob.start = name, mappings.address_of(blob)
     blob.file = status.st_dev, status.st_ino
+    blob.stamp = status.st_size, status.st_mtime_ns
     return blob
 
 
@@ -248,6 +264,22 @@ def _name_of(pieces: Iterable[Any]) -> str:
     for piece in pieces:
         digest.update(piece)
     return digest.hexdigest()
+
+
+def _checked(pieces: Pieces, name: str) -> Iterator[Any]:
+    digest = hashlib.sha256()
+    for piece in pieces():
+        digest.update(piece)
+        yield piece
+    if digest.hexdigest() != name:
+        raise ModelError("it changed while it was being read")
+
+
+def _stamp_of(path: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 def _path(name: str) -> Path:

@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from onnx_plaidml import cache
+from onnx_plaidml import blobs, cache
 from onnx_plaidml.digests import digest
-from onnx_plaidml.errors import DeviceError
+from onnx_plaidml.errors import DeviceError, ModelError
 from onnx_plaidml.plan.blueprint import Blueprint
 from onnx_plaidml.plan.generalising import VariantMaker
 from onnx_plaidml.plan.stored import records, release
@@ -42,6 +42,11 @@ class Shelf:
 
     def obtain(self, accepts: Callable[[Blueprint], bool], make: Callable[[], Variant]) -> Variant:
         """The most specialised stored variant that is accepted, or else a new one."""
+        if not all(map(blobs.is_intact, self._maker.constants.values())):
+            raise ModelError(
+                f"a file of the model's weights in the cache {str(cache.root())!r} was overwritten "
+                "while in use; prepare the model again"
+            )
         if self._keys.engine is None:
             return make()
         try:

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import pickle
+import shutil
 import tempfile
 
 import ml_dtypes
@@ -141,8 +142,31 @@ def test_a_damaged_file_is_made_again(tmp_path, folder, native, damage, is_held)
     for number, (path, data) in enumerate(contents.items()):
         other = list(contents.values())[number - 1]
         forms = {"empty": b"", "cut": data[:5000], "flipped": b"A" + data[1:]}
+        path.chmod(0o600)
         path.write_bytes(forms.get(damage, other))
     assert_right(backend.prepare(saved(tmp_path), engine=native))
+
+
+@posix_only
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_nothing_is_compiled_from_a_file_that_was_overwritten_in_use(
+    tmp_path, folder, native, is_cut
+):
+    rep = backend.prepare(saved(tmp_path), engine=native)
+    for path in folder.rglob("*.blob"):
+        assert not path.stat().st_mode & 0o222
+        path.chmod(0o600)
+        path.write_bytes(bytes(0 if is_cut else path.stat().st_size))
+        os.utime(path, (1e9, 1e9))  # clocks are coarse
+    with pytest.raises(ModelError, match="overwritten while in use; prepare the model again"):
+        rep.run(random(3, 200))
+    assert_right(backend.prepare(saved(tmp_path), engine=native))
+
+
+def test_the_cache_may_be_deleted_under_a_model(tmp_path, folder, native):
+    rep = backend.prepare(saved(tmp_path), engine=native)
+    shutil.rmtree(folder, ignore_errors=True)
+    assert_right(rep)
 
 
 @pytest.mark.parametrize("has_temporary_folder", [True, False])

@@ -158,7 +158,9 @@ def test_whichever_file_is_damaged_it_costs_only_a_rebuild(native, folder, told,
     files, reasons = sorted(folder.rglob("*.*")), set()
     for number, path in enumerate(files):
         data = files[number - 1].read_bytes() if damage == "another's" else path.read_bytes()[:-1]
-        path.unlink() if damage == "removed" else path.write_bytes(data)
+        path.unlink()
+        if damage != "removed":
+            path.write_bytes(data)
         reasons.update(line for line in start() if line.startswith("No stored plan"))
         assert deeds(start()) == {"Loaded"}
     assert "No stored plan fits: its entry is missing or damaged" in reasons
