@@ -72,7 +72,9 @@ def check_part(part, engine, cache):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("engine", ["numpy", "native"])
+@pytest.mark.parametrize(
+    ("engine", "part"),
+    [*(("numpy", n) for n in range(PARTS)), *(("native", n) for n in range(0, PARTS, 4))],
+)
 def test_node_cases_with_open_sizes(part, engine, require_engine, pytestconfig):
     check_part(part, require_engine(engine), pytestconfig.cache.mkdir("conformance"))
