@@ -44,6 +44,10 @@ def test_random_graphs_on_changing_sizes(seed, monkeypatch):
     assert_reuse_is_right(seed, "numpy", monkeypatch)
 
 
+def test_empty_pieces_that_disagree_give_the_first_ones_shape(monkeypatch):
+    assert_reuse_is_right(1045, "numpy", monkeypatch, steps=6)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_graphs_in_kernels(seed, on_cpu, monkeypatch):
     assert_reuse_is_right(seed, on_cpu, monkeypatch, steps=3, runs=6)

@@ -18,6 +18,11 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     rank = max(piece.rank for piece in pieces)
     axis = axis_of(axis, rank)
     filled = [p for p in pieces if p.shape != (0,) and (p.rank != rank or p.shape[axis] != 0)]
+    if filled and first not in filled and first.rank == rank == filled[0].rank:
+        # Those that are left may be empty as well, and then the first gives the shape.
+        others = [(*p.shape[:axis], *p.shape[axis + 1 :]) for p in (first, filled[0])]
+        if others[0] != others[1] and not filled[0].shape[axis]:
+            filled = [p for p in filled if p.rank != rank or p.shape[axis]]
     if len(filled) > 1 and all(p.rank == rank and 0 in p.shape for p in filled):
         # The result has no cells either, so only the lengths along the axis can matter.
         before, after = filled[0].shape[:axis], filled[0].shape[axis + 1 :]
