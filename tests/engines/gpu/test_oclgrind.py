@@ -11,8 +11,11 @@ from tests.engines.gpu import checks, problems
 from tests.engines.gpu.problems import PROBLEMS
 from tests.fuzz.graph_generator import random_graph
 from tests.fuzz.graph_search import BATCH, examine
+from tests.ops import test_loops
 from tests.support import ints, node_model, parse, random
 
+# The room for rows of an unknown number is too much for the simulator.
+SMALL_LOOPS = [name for name in test_loops.GRAPHS if name != "stacks until a condition"]
 every_problem = pytest.mark.parametrize("problem", PROBLEMS, ids=lambda p: p.__name__)
 
 
@@ -64,6 +67,13 @@ def test_random_shapes_on_random_devices(oclgrind, problem, seeds):
 def test_the_tuners_candidates(oclgrind, problem, seeds):
     for seed in seeds:
         oclgrind.run(checks.check_candidates, problem, seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SMALL_LOOPS)
+def test_loops_whose_kernels_may_be_idle(oclgrind_unoptimised, name):
+    model, feeds = test_loops.model_of(test_loops.GRAPHS[name]), test_loops.feeds_of(5, 3)
+    assert oclgrind_unoptimised.run(checks.model_schedules, model, [feeds], gpu_target(), 1e-4)
 
 
 @pytest.mark.parametrize("seeds", batches(10, 2, 40))

@@ -65,6 +65,8 @@ def _grouped(
     touched = written.union(*(stage.buffers_read for stage in earlier))
     if written.isdisjoint(last.buffers_read) or last.buffer in touched or written & last.tables:
         return None
+    if any(stage.buffer in stage.buffers_read for stage in stages):
+        return None  # a loop's limit, which every work item of the group would read meanwhile
     if len(stages) > _MAX_STAGES or len(touched | last.buffers_read) > MAX_BUFFERS:
         return None
     for length in reversed(range(len(last.axes) + 1)):
