@@ -30,7 +30,7 @@ def next_token(ids):
     return int(np.asarray(results["logits"])[0, -1].argmax())
 
 
-opening = "<|im_start|>system\nYou are a helpful assistant."
+opening = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
 print("> ", end="", flush=True)
 for question in sys.stdin:
     turn = f"<|im_end|>\n<|im_start|>user\n{question.strip()}<|im_end|>\n<|im_start|>assistant\n"
