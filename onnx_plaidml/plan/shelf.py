@@ -83,9 +83,11 @@ class Shelf:
                 faults.append(str(error))
         for blueprint, kernels in sorted(labels, key=lambda label: len(label.blueprint.fixable)):
             if accepts(blueprint):
+                if kernels is None:
+                    return Variant(blueprint, None)
                 try:
-                    stored = kernels and records.loaded(_entry(kernels), sound=self._keys.sound)
-                    return Variant(blueprint, stored and self._runtime.restore(stored, start))
+                    stored = records.loaded(_entry(kernels), sound=self._keys.sound)
+                    return Variant(blueprint, self._runtime.restore(stored, start))
                 except (Unreadable, DeviceError) as error:
                     faults.append(str(error))
         if _log.isEnabledFor(logging.INFO):
