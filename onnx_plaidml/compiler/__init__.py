@@ -4,6 +4,8 @@ Tile -lower-> stages -schedules-> kernels -an engine's printer-> Module
 """
 
 import importlib
+import mmap
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,9 +13,16 @@ if TYPE_CHECKING:
 
 __all__ = ["generate", "problems_of"]
 
+_BYTES_TO_IMPORT = 32 * 1024 * 1024
+
 
 def __getattr__(name: str) -> Any:
     """A start from a stored plan needs only `ir` and `target`."""
-    if name in __all__:
-        return getattr(importlib.import_module(f"{__name__}.generating"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if (module := f"{__name__}.generating") not in sys.modules:
+        try:  # an import that runs out of memory may end in any error
+            mmap.mmap(-1, _BYTES_TO_IMPORT, access=mmap.ACCESS_COPY).close()
+        except OSError:
+            raise MemoryError(f"the compiler needs about {_BYTES_TO_IMPORT >> 20} MiB") from None
+    return getattr(importlib.import_module(module), name)
