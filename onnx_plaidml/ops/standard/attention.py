@@ -159,13 +159,14 @@ def rotary_embedding(
         tile.broadcast_to(tile.reshape(c, (c.shape[0], 1, *c.shape[1:])), (*rows, half))
         for c in (cos, sin)
     )
-    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
-    a, b = (tile.narrow(heads, 3, start, half, step) for start in starts)
-    parts = [cos * a - sin * b, sin * a + cos * b]
-    if interleaved:
-        pairs = tile.concat([tile.reshape(part, (*rows, half, 1)) for part in parts], 4)
-        parts = [tile.reshape(pairs, (*rows, turned))]
-    y = tile.concat([*parts, tile.narrow(heads, 3, turned, width - turned)], 3)
+    # One formula for both cells of a pair, so that it can join the kernel that reads it.
+    axis, shape = (4, (*rows, half, 2)) if interleaved else (3, (*rows, 2, half))
+    pairs = tile.reshape(tile.narrow(heads, 3, 0, turned), shape)
+    cos, sin = (tile.reshape(c, (*shape[:axis], 1, *shape[axis + 1 :])) for c in (cos, sin))
+    signs = tile.along(tile.constant([-1, 1], pairs.dtype), axis, 5)
+    y = cos * pairs + sin * (signs * tile.narrow(pairs, axis, 1, 2, -1))
+    parts = tile.reshape(y, (*rows, turned)), tile.narrow(heads, 3, turned, width - turned)
+    y = tile.concat(parts, 3)
     return joined_heads(y) if x.rank == 3 else y
 
 
