@@ -12,6 +12,11 @@ from onnx_plaidml.graph import bit_width
 from onnx_plaidml.tile import Tensor
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+_WRAPS = bool(np.float32([9]).astype(ml_dtypes.int4)[0])
+"""ONNX leaves open what a float out of an integer's range becomes, and onnx does as ml_dtypes does.
+
+That keeps the low bits up to its release 0.6, and gives 0 from then on.
+"""
 ROUND_MODES = ("up", "down", "nearest")
 
 
@@ -29,9 +34,9 @@ def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") 
         return x
     x = decoded(x)
     if is_narrow_integer(dtype):
-        if dtypes.is_float(x.dtype):  # ONNX leaves values out of range open; ml_dtypes gives 0
-            limits = ml_dtypes.iinfo(dtype)
-            x = tile.where((x > limits.min - 1) & (x < limits.max + 1), x, 0)
+        if dtypes.is_float(x.dtype):
+            limits = ml_dtypes.iinfo(np.int32 if _WRAPS else dtype)
+            x = tile.where((x > float(limits.min - 1)) & (x < float(limits.max + 1)), x, 0)
         low_bits = tile.cast(x, INT32) & (2 ** bit_width(dtype) - 1)
         return tile.bitcast(tile.cast(low_bits, UINT8), dtype)
     if not is_narrow_float(dtype):
