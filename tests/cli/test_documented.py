@@ -82,7 +82,7 @@ def test_the_example_schedule_is_right(generating, monkeypatch):
 
 
 def test_the_api_page_names_all_that_is_public():
-    page = (DOCS / "api.md").read_text("utf-8")
+    page = "".join((DOCS / name).read_text("utf-8") for name in ("api.md", "onnxruntime.md"))
     members = [name for name in vars(backend.PlaidMLBackendRep) if not name.startswith("_")]
     options = inspect.signature(backend.prepare).parameters.keys() - {"kwargs"}
     names = [*onnx_plaidml.__all__, *backend.__all__, *members, *options]

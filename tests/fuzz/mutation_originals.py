@@ -11,7 +11,9 @@ import onnx
 from onnx import numpy_helper
 
 from tests.conformance import suite
+from tests.ops import test_off_standard
 from tests.ops.microsoft import properties
+from tests.ops.ml import test_features, test_trees
 from tests.support import ints, node_model, parse, random
 
 _MOST_BYTES = 200_000
@@ -109,9 +111,36 @@ def _without_a_case():
         ("SkipLayerNormalization", [x, x, row, row, row], {"epsilon": 0.1}),
     ]
     nodes += [(name, xs, 1, {"domain": "com.microsoft", **more}) for name, xs, more in fused]
+    nodes += (*test_off_standard.NODES, *_classical())
     for name, inputs, opset, options in nodes:
         yield Original(f"{name}-{opset}", *node_model(name, inputs, opset, **options))
     text = """g (float[3,4] x) => (float[3,4] y) {
         held = Optional(x)  y = OptionalGetElement(held)
     }"""
     yield Original("Optional-15", parse(text, 15), {"x": x})
+    cast = "g (map(int64, float) x) => (y) { y = ai.onnx.ml.CastMap(x) }"
+    vector = cast.replace("CastMap", "DictVectorizer<int64_vocabulary = [3, 1]>")
+    for name, text in ("CastMap", cast), ("DictVectorizer", vector):
+        yield Original(name, test_features.ml_model(text), {"x": {1: 2.0}})
+
+
+def _classical():
+    x, rng, numbers = random(3, 4), np.random.default_rng(0), random(12).tolist()
+    kernel = {"kernel_type": "RBF", "kernel_params": [0.1, 0, 3], "support_vectors": numbers}
+    kernel |= {"coefficients": numbers[:3], "rho": [0.1]}
+    classes = {"vectors_per_class": [2, 1], "classlabels_ints": [0, 1], "outputs": 2}
+    forest = test_trees.listed_forest(rng, "class", lambda n: [n % 3], trees=3)
+    for name, inputs, opset, options in [
+        *test_features.NODES,
+        ("LinearRegressor", [x], 1, {"coefficients": numbers, "targets": 3}),
+        ("SVMRegressor", [x], 1, {"n_supports": 3, **kernel}),
+        ("SVMClassifier", [x], 1, {"prob_a": [-1.0], "prob_b": [0.0], **classes, **kernel}),
+        (
+            "TreeEnsembleClassifier",
+            [x],
+            3,
+            {"classlabels_strings": ["a", "b", "c"], "outputs": 2, **forest},
+        ),
+        ("ZipMap", [x], 1, {"classlabels_int64s": [1, 2, 3, 4]}),
+    ]:
+        yield name, inputs, opset, {"domain": "ai.onnx.ml", **options}

@@ -100,6 +100,13 @@ def _described(error):
     return f"{type(error).__name__}: {str(error)[:300]} [{places}]"
 
 
+def _is_in_a_long_loop(frame):
+    """On the host or in the interpreter. Kernels do not show their trips."""
+    function = frame.f_code.co_name
+    counter = {"loop": "trip", "run_scan": "made"}.get(function)
+    return frame.f_locals.get(counter, 0) > 100 if counter else function == "launch"
+
+
 @contextlib.contextmanager
 def _interrupting_loops():
     done = threading.Event()
@@ -107,8 +114,7 @@ def _interrupting_loops():
     def watch():
         while not done.wait(LOOP_SECONDS):
             stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
-            loops = [frame.f_locals for frame, _ in stack if frame.f_code.co_name == "loop"]
-            if any(variables.get("trip", 0) > 100 for variables in loops):
+            if any(map(_is_in_a_long_loop, (frame for frame, _ in stack))):
                 return _thread.interrupt_main()
         return None
 

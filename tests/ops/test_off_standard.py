@@ -11,45 +11,46 @@ IMAGES, MS = random(2, 3, 5, 6), {"domain": "com.microsoft"}
 BOXES = np.float32([[0, 0, 1, 1], [0.9, 0.1, 0.2, 0.7], [-0.3, 0.4, 0.6, 1.2]])
 TEXTS = np.array([["Hello, wörld! a bc", ""], ["x", "one;two  three;"]], object)
 TOKENS = {"mark": 0, "pad_value": "#", "mincharnum": 1, **MS}
+NODES = [
+    ("Scale", [IMAGES], 7, {"scale": 3.0}),
+    ("Crop", [IMAGES], 7, {"border": [1, 2, 3, 0]}),
+    ("Crop", [IMAGES], 7, {"border": [1, 2, 0, 0], "scale": [2, 3]}),
+    ("MeanVarianceNormalization", [IMAGES], 7, {"across_channels": 0, "normalize_variance": 0}),
+    ("MeanVarianceNormalization", [IMAGES], 7, {"across_channels": 1, "normalize_variance": 1}),
+    *(
+        (name, [IMAGES], 19, {"kernel_shape": [7, 2], "strides": [3, 2], **more})
+        for name, more in [
+            ("MaxPool", {"outputs": 2}),
+            ("AveragePool", {}),
+            ("AveragePool", {"count_include_pad": 1, "pads": [1, 0, 0, 0]}),
+            ("LpPool", {}),
+        ]
+    ),
+    *(
+        ("CropAndResize", [IMAGES, BOXES, np.int32([1, 0, 1]), np.int32(size)], 1, more | MS)
+        for size in ([4, 3], [1, 2])
+        for more in ({"extrapolation_value": 9.0}, {"mode": "nearest"})
+    ),
+    ("Inverse", [random(3, 4, 4)], 1, MS),
+    ("CDist", [random(5, 3), random(4, 3)], 1, {"metric": "euclidean", **MS}),
+    ("ExpandDims", [IMAGES, np.int32(-2)], 1, MS),
+    ("GatherND", [IMAGES, ints(1, 2, 0, 0).reshape(2, 2)], 1, MS),
+    ("Trilu", [IMAGES, np.int64(1)], 1, {"upper": 0, **MS}),
+    ("TransposeMatMul", [random(3, 2), random(3, 4)], 1, {"transA": 1, **MS}),
+    ("Unique", [np.float32([3, 1, 3, 2])], 1, {"outputs": 3, **MS}),
+    ("MurmurHash3", [TEXTS], 1, {"seed": 42, "positive": 0, **MS}),
+    ("MurmurHash3", [np.int32([0, -5, 77])], 1, MS),
+    ("Tokenizer", [TEXTS], 1, TOKENS | {"tokenexp": "[a-zö]|[a-zö]+", "mincharnum": 2}),
+    ("Tokenizer", [TEXTS], 1, TOKENS | {"tokenexp": r"\b\w\w+\b", "mark": 1}),
+    ("Tokenizer", [TEXTS], 1, TOKENS | {"separators": [" ", "[;,]"], "mincharnum": 2}),
+    ("Tokenizer", [TEXTS[0]], 1, TOKENS | {"tokenexp": ".", "mark": 1}),
+    ("Tokenizer", [TEXTS], 1, TOKENS | {"tokenexp": "zz"}),
+]
 
 
 @pytest.mark.parametrize(
     "operator, inputs, opset, attributes",
-    [
-        ("Scale", [IMAGES], 7, {"scale": 3.0}),
-        ("Crop", [IMAGES], 7, {"border": [1, 2, 3, 0]}),
-        ("Crop", [IMAGES], 7, {"border": [1, 2, 0, 0], "scale": [2, 3]}),
-        ("MeanVarianceNormalization", [IMAGES], 7, {"across_channels": 0, "normalize_variance": 0}),
-        ("MeanVarianceNormalization", [IMAGES], 7, {"across_channels": 1, "normalize_variance": 1}),
-        *(
-            (name, [IMAGES], 19, {"kernel_shape": [7, 2], "strides": [3, 2], **more})
-            for name, more in [
-                ("MaxPool", {"outputs": 2}),
-                ("AveragePool", {}),
-                ("AveragePool", {"count_include_pad": 1, "pads": [1, 0, 0, 0]}),
-                ("LpPool", {}),
-            ]
-        ),
-        *(
-            ("CropAndResize", [IMAGES, BOXES, np.int32([1, 0, 1]), np.int32(size)], 1, more | MS)
-            for size in ([4, 3], [1, 2])
-            for more in ({"extrapolation_value": 9.0}, {"mode": "nearest"})
-        ),
-        ("Inverse", [random(3, 4, 4)], 1, MS),
-        ("CDist", [random(5, 3), random(4, 3)], 1, {"metric": "euclidean", **MS}),
-        ("ExpandDims", [IMAGES, np.int32(-2)], 1, MS),
-        ("GatherND", [IMAGES, ints(1, 2, 0, 0).reshape(2, 2)], 1, MS),
-        ("Trilu", [IMAGES, np.int64(1)], 1, {"upper": 0, **MS}),
-        ("TransposeMatMul", [random(3, 2), random(3, 4)], 1, {"transA": 1, **MS}),
-        ("Unique", [np.float32([3, 1, 3, 2])], 1, {"outputs": 3, **MS}),
-        ("MurmurHash3", [TEXTS], 1, {"seed": 42, "positive": 0, **MS}),
-        ("MurmurHash3", [np.int32([0, -5, 77])], 1, MS),
-        ("Tokenizer", [TEXTS], 1, TOKENS | {"tokenexp": "[a-zö]|[a-zö]+", "mincharnum": 2}),
-        ("Tokenizer", [TEXTS], 1, TOKENS | {"tokenexp": r"\b\w\w+\b", "mark": 1}),
-        ("Tokenizer", [TEXTS], 1, TOKENS | {"separators": [" ", "[;,]"], "mincharnum": 2}),
-        ("Tokenizer", [TEXTS[0]], 1, TOKENS | {"tokenexp": ".", "mark": 1}),
-        ("Tokenizer", [TEXTS], 1, TOKENS | {"tokenexp": "zz"}),
-    ],
+    NODES,
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_like_onnxruntime(operator, inputs, opset, attributes):

@@ -32,6 +32,22 @@ def multiply(a: Tensor, b: Tensor, transpose_a: int = 0, transpose_b: int = 0) -
 
 
 @operator("Gemm", since=7, any_size=True)
+def gemm_of_matrices(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if tolerate(a.rank == 1, "A is a vector, which counts as one row"):
+        a, transA = tile.reshape(a, (1, *a.shape)), 0
+    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+
+
+@operator("Gemm", since=29, any_size=True)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -43,8 +59,6 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require_rank("B", b, 2)
-    if tolerate(a.rank == 1, "A is a vector, which counts as one row"):
-        a, transA = tile.reshape(a, (1, *a.shape)), 0
     # A float16 product may be in range only once it is scaled.
     y = multiply(*((a, b) if alpha == 1 else (widen(a), widen(b))), transA, transB)
     terms = [(y, alpha)]

@@ -11,42 +11,43 @@ from tests.support import assert_like_oracle, ints, oracle, parse, random, run_n
 ML = {"domain": "ai.onnx.ml"}
 X = np.float32([[1, -2, 0], [0, 0, 0], [-1, -4, -3], [2.5, np.nan, 7]])
 WORDS = np.array([["a", "zz"], ["", "ü"]], object)
+NODES = [
+    ("Scaler", [X], 1, {"offset": [1.0, 2, 3], "scale": [2.0, 3, 4]}),
+    ("Scaler", [ints(1, 2)], 1, {"offset": [1.0], "scale": [0.5]}),
+    ("Imputer", [X], 1, {"imputed_value_floats": [4.0, 5, 6], "replaced_value_float": np.nan}),
+    ("Imputer", [ints(1, 0)], 1, {"imputed_value_int64s": [9]}),
+    *(("Normalizer", [X[:3]], 1, {"norm": norm}) for norm in ("MAX", "L1", "L2")),
+    ("Binarizer", [X[:3]], 1, {"threshold": -2.0}),
+    ("FeatureVectorizer", [X, X[:, :2]], 1, {"inputdimensions": [2, 4]}),
+    ("ArrayFeatureExtractor", [random(2, 3, 4), ints(3, 0, 3)], 1, {}),
+    ("ArrayFeatureExtractor", [WORDS.ravel(), ints(3, 0).reshape(2, 1)], 1, {}),
+    ("OneHotEncoder", [X[:3]], 1, {"cats_int64s": [1, -4, 0, 8]}),
+    ("OneHotEncoder", [WORDS], 1, {"cats_strings": ["ü", "a"]}),
+    ("CategoryMapper", [WORDS], 1, {"cats_strings": ["ü", "a"], "cats_int64s": [5, 6]}),
+    ("CategoryMapper", [ints(6, 1)], 1, {"cats_strings": ["ü", "a"], "cats_int64s": [5, 6]}),
+    ("LabelEncoder", [ints(1, 2, -1)], 1, {"classes_strings": ["x", "y"]}),
+    (
+        "LabelEncoder",
+        [X],
+        4,
+        {"keys_floats": [7, np.nan, -4, 1], "values_int64s": [1, 2, 3, 4]},
+    ),
+    ("LabelEncoder", [WORDS], 2, {"keys_strings": ["", "a"], "values_floats": [1.0, 2]}),
+    ("LabelEncoder", [ints(3, 4)], 2, {"keys_int64s": [3], "values_strings": ["three"]}),
+    (
+        *("LabelEncoder", [np.arange(-3, 40)], 4),
+        {
+            "keys_tensor": from_array(np.arange(30, 0, -3)),
+            "values_tensor": from_array(np.arange(10.0)),
+            "default_tensor": from_array(np.array([0.5])),
+        },
+    ),
+]
 
 
 @pytest.mark.parametrize(
     "operator, inputs, opset, attributes",
-    [
-        ("Scaler", [X], 1, {"offset": [1.0, 2, 3], "scale": [2.0, 3, 4]}),
-        ("Scaler", [ints(1, 2)], 1, {"offset": [1.0], "scale": [0.5]}),
-        ("Imputer", [X], 1, {"imputed_value_floats": [4.0, 5, 6], "replaced_value_float": np.nan}),
-        ("Imputer", [ints(1, 0)], 1, {"imputed_value_int64s": [9]}),
-        *(("Normalizer", [X[:3]], 1, {"norm": norm}) for norm in ("MAX", "L1", "L2")),
-        ("Binarizer", [X[:3]], 1, {"threshold": -2.0}),
-        ("FeatureVectorizer", [X, X[:, :2]], 1, {"inputdimensions": [2, 4]}),
-        ("ArrayFeatureExtractor", [random(2, 3, 4), ints(3, 0, 3)], 1, {}),
-        ("ArrayFeatureExtractor", [WORDS.ravel(), ints(3, 0).reshape(2, 1)], 1, {}),
-        ("OneHotEncoder", [X[:3]], 1, {"cats_int64s": [1, -4, 0, 8]}),
-        ("OneHotEncoder", [WORDS], 1, {"cats_strings": ["ü", "a"]}),
-        ("CategoryMapper", [WORDS], 1, {"cats_strings": ["ü", "a"], "cats_int64s": [5, 6]}),
-        ("CategoryMapper", [ints(6, 1)], 1, {"cats_strings": ["ü", "a"], "cats_int64s": [5, 6]}),
-        ("LabelEncoder", [ints(1, 2, -1)], 1, {"classes_strings": ["x", "y"]}),
-        (
-            "LabelEncoder",
-            [X],
-            4,
-            {"keys_floats": [7, np.nan, -4, 1], "values_int64s": [1, 2, 3, 4]},
-        ),
-        ("LabelEncoder", [WORDS], 2, {"keys_strings": ["", "a"], "values_floats": [1.0, 2]}),
-        ("LabelEncoder", [ints(3, 4)], 2, {"keys_int64s": [3], "values_strings": ["three"]}),
-        (
-            *("LabelEncoder", [np.arange(-3, 40)], 4),
-            {
-                "keys_tensor": from_array(np.arange(30, 0, -3)),
-                "values_tensor": from_array(np.arange(10.0)),
-                "default_tensor": from_array(np.array([0.5])),
-            },
-        ),
-    ],
+    NODES,
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_like_onnxruntime(engine, operator, inputs, opset, attributes):
