@@ -43,9 +43,12 @@ class Folder:
         """By the `id` of each 16-bit result: the result, and what it was before rounding."""
         self._made = weakref.WeakSet[t.Constant]()
 
+    def is_known(self, tensor: t.Tensor) -> bool:
+        return tensor in self._deferred or isinstance(tensor, t.Constant)
+
     def folded(self, tensor: t.Tensor) -> t.Tensor:
         """The statement as a constant, if its operands and sizes are known."""
-        is_known = all(o in self._deferred or isinstance(o, t.Constant) for o in tensor.operands)
+        is_known = all(map(self.is_known, tensor.operands))
         if is_known and self._defers and _is_worth_deferring(tensor):
             self._deferred.add(tensor)
             return tensor

@@ -209,8 +209,10 @@ class Plan:
         else:
             lowering = Lowering(_tensors_only([node], constants), Dimensions(), folder)
             lowering.add(node)
-            for name in filter(None, node.outputs):
-                tensor = lowering.tensors[name]
+            results = {name: lowering.tensors[name] for name in node.outputs if name}
+            if not all(map(folder.is_known, results.values())):
+                return False  # a loop, whose trips no limit on folding bounds
+            for name, tensor in results.items():
                 constants[name] = tensor.array if isinstance(tensor, Constant) else tensor
         return True
 

@@ -70,6 +70,12 @@ def test_regressors(engine, function, layout):
     )
 
 
+def test_a_forest_on_constant_features(engine):
+    rng = np.random.default_rng(1)
+    forest = listed_forest(rng, "target", lambda _: [0])
+    check(engine, "TreeEnsembleRegressor", features(rng), constants=[0], n_targets=1, **forest)
+
+
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("low", [0, -1])
 @pytest.mark.parametrize(
