@@ -209,10 +209,10 @@ class Plan:
         else:
             lowering = Lowering(_tensors_only([node], constants), Dimensions(), folder)
             lowering.add(node)
-            results = {name: lowering.tensors[name] for name in node.outputs if name}
-            if not all(map(folder.is_known, results.values())):
+            made = {name: lowering.tensors[name] for name in node.outputs if name}
+            if not all(map(folder.is_known, made.values())):
                 return False  # a loop, whose trips no limit on folding bounds
-            for name, tensor in results.items():
+            for name, tensor in made.items():
                 constants[name] = tensor.array if isinstance(tensor, Constant) else tensor
         return True
 

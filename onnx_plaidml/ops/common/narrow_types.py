@@ -12,7 +12,7 @@ from onnx_plaidml.graph import bit_width
 from onnx_plaidml.tile import Tensor
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
-_WRAPS = bool(np.float32([9]).astype(ml_dtypes.int4)[0])
+_WRAPS = bool(np.array([9], np.float32).astype(ml_dtypes.int4)[0])
 """ONNX leaves open what a float out of an integer's range becomes, and onnx does as ml_dtypes does.
 
 That keeps the low bits up to its release 0.6, and gives 0 from then on.
