@@ -1,7 +1,5 @@
 """LinearAttention and CausalConvWithState: layers that hand a state from one call to the next."""
 
-from collections.abc import Callable
-
 from onnx_plaidml import tile
 from onnx_plaidml.ops.common.checks import require, require_one_of, require_rank, require_shape
 from onnx_plaidml.ops.common.precision import require_float, widen
@@ -12,8 +10,6 @@ from onnx_plaidml.ops.standard.convolution import with_bias
 from onnx_plaidml.tile import Index, Size, Tensor
 
 _RULES = ("linear", "gated", "delta", "gated_delta")
-_CHUNK = 64
-"""A scan keeps every state, so a longer sequence is a scan of scans of this length."""
 
 
 @operator("LinearAttention", since=27)
@@ -65,16 +61,13 @@ def linear_attention(
     initial = tile.cast(past_state, q.dtype)
     queries = tile.reshape(q, (batch, length, heads, q.shape[2] // heads, width))
 
-    def advance(step: Tensor, state: Tensor) -> Tensor:
-        return _updated(state, **{name: tile.take(x, step, 1) for name, x in tokens.items()})
+    def advance(step: Tensor, state: Tensor) -> tile.Trip:
+        state = _updated(state, **{name: tile.take(x, step, 1) for name, x in tokens.items()})
+        y = _read_out(tile.take(queries, step, 1), state)
+        return tile.Trip([state], [y, state] if output_count > 2 else [y])
 
-    if output_count < 3 and length > _CHUNK:
-        y, last = _in_chunks(advance, initial, queries)
-        states = []
-    else:
-        history = tile.scan(length, initial, advance)
-        y, last = _read_out(queries, history), _last(history)
-        states = [tile.move_axis(tile.narrow(history, 0, 1, length), 0, 1)]
+    loop = tile.repeat(length, [initial], advance)
+    (last,), (y, *states) = loop.states, (tile.move_axis(stack, 0, 1) for stack in loop.stacks)
     y = tile.demote(tile.reshape(y, (batch, length, q.shape[2] * v.shape[3])), query.dtype)
     return [y, *(tile.demote(state, past_state.dtype) for state in (last, *states))]
 
@@ -118,45 +111,10 @@ def _updated(
     return state + k * v
 
 
-def _read_out(queries: Tensor, history: Tensor) -> Tensor:
-    """[batch, token, head, query of that head, value], from the state after each token."""
-    (n, t, h, g, i), j = tile.indexes("q", queries.shape), Index("j", history.shape[4])
-    return tile.sum_over((n, t, h, g, j), queries[n, t, h, g, i] * history[t + 1, n, h, i, j])
-
-
-def _in_chunks(
-    advance: Callable[[Tensor, Tensor], Tensor], initial: Tensor, queries: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The outputs and the last state, keeping only one state for each chunk."""
-    batch, length, heads, group, width = queries.shape
-    chunks, values = tile.ceil_divide(length, _CHUNK), initial.shape[3]
-    outputs_shape = batch, heads, _CHUNK * group, values
-
-    # A chunk's outputs leave the scan as extra rows of its state.
-    def advance_chunk(chunk: Tensor, carried: Tensor) -> Tensor:
-        start = chunk * _CHUNK
-        history = tile.scan(
-            _CHUNK,
-            tile.narrow(carried, 2, 0, width),
-            lambda step, state: tile.where(
-                start + step < length, advance(start + step, state), state
-            ),
-        )
-        y = _read_out(tile.take(queries, start + tile.iota(_CHUNK), 1), history)
-        return tile.concat(
-            [_last(history), tile.reshape(tile.move_axis(y, 1, 2), outputs_shape)], 2
-        )
-
-    carried = tile.concat([initial, tile.zeros(outputs_shape, initial.dtype)], 2)
-    history = tile.scan(chunks, carried, advance_chunk)
-    n, c, t, h, g, j = cell = tile.indexes("y", (batch, chunks, _CHUNK, heads, group, values))
-    y = tile.view(cell, history[c + 1, n, h, width + t * group + g, j])
-    y = tile.narrow(tile.reshape(y, (batch, chunks * _CHUNK, heads, group, values)), 1, 0, length)
-    return y, tile.narrow(_last(history), 2, 0, width)
-
-
-def _last(history: Tensor) -> Tensor:
-    return tile.reshape(tile.narrow(history, 0, history.shape[0] - 1, 1), history.shape[1:])
+def _read_out(queries: Tensor, state: Tensor) -> Tensor:
+    """[batch, head, query of that head, value]."""
+    (n, h, g, i), j = tile.indexes("q", queries.shape), Index("j", state.shape[3])
+    return tile.sum_over((n, h, g, j), queries[n, h, g, i] * state[n, h, i, j])
 
 
 def _repeat_heads(x: Tensor, times: int) -> Tensor:
