@@ -8,6 +8,7 @@ import warnings
 from typing import NamedTuple
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.backend.test
@@ -74,7 +75,8 @@ def cases(cache_folder=None):
     """All cases. onnx takes seconds to build them, so they are kept in `cache_folder`."""
     if cache_folder is None:
         return _build()
-    path = cache_folder / f"onnx-{onnx.__version__}-numpy-{np.__version__}.pickle"
+    versions = (f"{module.__name__}-{module.__version__}" for module in (onnx, np, ml_dtypes))
+    path = cache_folder / f"{'-'.join(versions)}.pickle"
     try:
         source, stored = pickle.loads(path.read_bytes())
         if source == onnx.__file__:  # cases on disk are known by their paths
