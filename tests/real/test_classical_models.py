@@ -49,7 +49,7 @@ CLASSIFIERS = [
     ensemble.AdaBoostClassifier(n_estimators=5, random_state=0),
     svm.SVC(),
     svm.SVC(probability=True, random_state=0),
-    svm.NuSVC(nu=0.3, kernel="poly", coef0=1),
+    make_pipeline(preprocessing.StandardScaler(), svm.NuSVC(nu=0.3, kernel="poly", coef0=1)),
     svm.LinearSVC(),
     neighbors.KNeighborsClassifier(weights="distance"),
     linear_model.LogisticRegression(),
@@ -103,6 +103,21 @@ def test_scikit_learn(estimator, target):
     session = check(skl2onnx.to_onnx(estimator, x[:1], target_opset=OPSETS), {"X": x})
     models = [n for n in session._rep.placement() if n.operator.endswith(("ssifier", "ressor"))]
     assert {node.where for node in models} <= {"device"}
+
+
+@pytest.mark.parametrize("target", ["four", "names"])
+def test_margins_that_cancel_are_about_as_exact_as_onnxruntimes(target):
+    """On unscaled features, onnxruntime itself is further from the truth than `check` allows."""
+    estimator = svm.NuSVC(nu=0.3, kernel="poly", coef0=1).fit(X[:300], TARGETS[target][:300])
+    options = {"zipmap": False}
+    model = skl2onnx.to_onnx(estimator, X[:1], target_opset=OPSETS, options=options)
+    model = model.SerializeToString()
+    exact = estimator.decision_function(X[300:].astype(np.float64))
+    ours, theirs = (
+        abs(runtime.InferenceSession(model).run(None, {"X": X[300:]})[1] - exact).max()
+        for runtime in (onnx_plaidml, onnxruntime)
+    )
+    assert ours < 3 * theirs < 0.01
 
 
 @pytest.mark.parametrize("target", ["numbers", "two", "four"])

@@ -105,7 +105,10 @@ def svm_classifier(
     own = shared.table("coefficients", coefficients, classes - 1, count)
     owner = np.repeat(np.arange(classes), vectors_per_class)
     weights = own[second - 1] * (owner == first[:, None]) + own[first] * (owner == second[:, None])
-    margins = shared.products(_kernels(x, vectors, kernel_type, kernel_params), weights)
+    # A pair's two classes weigh against each other. Taken in turn, they keep its sum small.
+    order = np.argsort(np.concatenate([np.arange(0.5, n) / n for n in vectors_per_class]))
+    kernels = _kernels(x, vectors[order], kernel_type, kernel_params)
+    margins = shared.products(kernels, weights[:, order])
     margins += tile.constant(rho, FLOAT32)
     for_first, for_second = (np.eye(classes, dtype=FLOAT32)[:, n] for n in (first, second))
     votes = shared.products(tile.cast(margins > 0, FLOAT32), for_first - for_second)
