@@ -43,6 +43,11 @@ class Folder:
         """By the `id` of each 16-bit result: the result, and what it was before rounding."""
         self._made = weakref.WeakSet[t.Constant]()
 
+    def adopt(self, values: Iterable[Any]) -> None:
+        """Take on the decodings among `values` that another folder has deferred."""
+        tensors = walk(value for value in values if isinstance(value, t.Tensor))
+        self._deferred.update(tensor for tensor in tensors if tensor.operands)
+
     def is_known(self, tensor: t.Tensor) -> bool:
         return tensor in self._deferred or isinstance(tensor, t.Constant)
 

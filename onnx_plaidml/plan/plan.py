@@ -59,6 +59,7 @@ class Plan:
         ]
         fold = functools.partial(self._fold, constants=constants, folder=folder)
         nodes = unfolded(runtime.keys, stages, self._outputs, constants, fold)
+        folder.adopt(constants.values())  # they may have come from the cache
         runtime.placement.update(dict.fromkeys(set(stages).difference(nodes), "folded"))
         if not self._is_subgraph:
             runtime.open_sizes.note_inputs(graph.inputs)

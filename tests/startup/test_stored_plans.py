@@ -167,6 +167,23 @@ def test_whichever_file_is_damaged_it_costs_only_a_rebuild(native, folder, told,
     assert "No stored plan fits: a file of its weights is missing or damaged" in reasons
 
 
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "y = Identity(w)",
+        "all = SequenceConstruct(w, x) y = ConcatFromSequence<axis=0>(all)",
+    ],
+    ids=["output", "host step"],
+)
+def test_stored_quantised_weights_are_decoded_for_the_host(native, reader):
+    codes, x = random(32, 32, dtype=np.int8), random(1, 32)
+    text = f"g (float[1,32] x) => (float[?,32] y) {{ w = DequantizeLinear(codes, s) {reader} }}"
+    model, w = parse(text, codes=codes, s=np.array(0.5, np.float32)), codes * np.float32(0.5)
+    want = np.vstack([w, x]) if "Sequence" in reader else w
+    for _ in range(2):
+        assert_close(backend.prepare(model, engine=native).run([x])[0], want)
+
+
 def test_stored_plans_can_be_turned_off(native, told, monkeypatch):
     assert_right(backend.prepare(layered(), engine=native))
     monkeypatch.setenv("ONNX_PLAIDML_STORED_PLANS", "0")
