@@ -9,6 +9,7 @@ from onnx_plaidml.dtypes import BOOL, STRING, Array
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
 from onnx_plaidml.limits import require_room
+from onnx_plaidml.plan.declared import binds
 
 _BLOCK = 2**20
 _OPEN_BATCH = 1
@@ -50,7 +51,7 @@ def trial_shapes(
         (open_size(info, axis), size)
         for info in inputs
         for axis, size in enumerate(info.shape or ())
-        if isinstance(size, str) and size not in named
+        if binds(size) and size not in named
     ]
     for value, size in open_sizes:
         named.setdefault(size, value)
@@ -63,9 +64,9 @@ def trial_shapes(
             named[name] = named[cached[0]] + (named[fresh[0]] if fresh else 1)
 
     def size_of(info: ValueInfo, axis: int, declared: int | str | None) -> int:
-        if declared is None:
-            return open_size(info, axis)
-        return named[declared] if isinstance(declared, str) else declared
+        if isinstance(declared, int):
+            return declared
+        return named[declared] if binds(declared) else open_size(info, axis)
 
     picked = {
         info.name: tuple(size_of(info, axis, size) for axis, size in enumerate(info.shape))
@@ -93,7 +94,7 @@ def _named_sizes(
         dimension: size
         for info in inputs
         for dimension, size in zip(info.shape or (), shapes.get(info.name, ()), strict=False)
-        if isinstance(dimension, str)
+        if binds(dimension)
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from onnx_plaidml import ops, tile
 from onnx_plaidml.errors import InputError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node, ValueInfo
-from onnx_plaidml.plan.declared import require_shape
+from onnx_plaidml.plan.declared import binds, require_shape
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering
@@ -90,7 +90,7 @@ def _placeholders(
         if info.name in shapes:
             _check_shape(info, shapes[info.name])
             pairs = zip(info.shape or (), shapes[info.name], strict=False)
-            named.update((size, int(given)) for size, given in pairs if isinstance(size, str))
+            named.update((size, int(given)) for size, given in pairs if binds(size))
     inputs = []
     for info in declared:
         if info.containers or info.dtype is None:
@@ -128,5 +128,5 @@ def _declared_shape(
             raise missing
         else:
             shape.append(dimensions.new(_EXAMPLE_SIZE))
-            named.update({size: shape[-1]} if size else {})
+            named.update({size: shape[-1]} if binds(size) else {})
     return shape

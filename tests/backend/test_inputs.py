@@ -4,7 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnx_plaidml import InputError, backend
+from onnx_plaidml import InputError, backend, graph
+from onnx_plaidml.backend.pinning import pinned
+from onnx_plaidml.backend.random_inputs import implied_shapes, random_inputs
 from tests.support import assert_close, parse, random
 
 SUM = parse("g (float[n, 3] x, float[n, 3] z) => (float[n, 3] y) { y = Add(x, z) }")
@@ -169,6 +171,10 @@ def test_a_converters_word_for_any_size_binds_nothing(name):
     for dimension in model.graph.input[0].type.tensor_type.shape.dim:
         dimension.dim_param = name
     assert_close(backend.run_model(model, random(2, 3), engine="numpy"), [-random(2, 3)])
+    assert "Ix[N0, N1]" in backend.prepare(model, engine="numpy").tile()
+    loaded = graph.load(model)
+    assert random_inputs(loaded.inputs, {}, {})["x"].shape == (1, 64)
+    assert pinned(loaded, implied_shapes(loaded, {"x": [2, 3]})).inputs[0].shape == (2, 3)
 
 
 @pytest.mark.parametrize("outputs", [0, [0], [["y"]]])
