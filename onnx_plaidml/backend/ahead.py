@@ -22,7 +22,7 @@ from onnx_plaidml.errors import (
     UnsupportedError,
 )
 from onnx_plaidml.graph import PathLike, ValueInfo
-from onnx_plaidml.plan.declared import fixed_sizes, require_shape
+from onnx_plaidml.plan.declared import fixed_sizes, is_size, require_shape
 from onnx_plaidml.plan.stored.keys import VARIABLE
 
 Shapes = Mapping[str, Sequence[int]]
@@ -108,7 +108,7 @@ def _run_all(
 ) -> None:
     declared = {info.name: info for info in rep.inputs}
     for name, shape in (item for each in shapes for item in each.items()):
-        if not isinstance(shape, list | tuple) or not all(map(_is_size, shape)):
+        if not isinstance(shape, list | tuple) or not all(map(is_size, shape)):
             raise InputError(f"the shape of {name!r} is a list of sizes, 0 or more, not {shape!r}")
         if name in declared:
             require_shape(declared[name], shape)
@@ -170,7 +170,3 @@ def _run(
         if not ones:
             raise
         run({**made_up, **{name: np.zeros_like(x) for name, x in ones.items()}, **given})
-
-
-def _is_size(size: Any) -> bool:
-    return isinstance(size, int | np.integer) and not isinstance(size, bool) and int(size) >= 0

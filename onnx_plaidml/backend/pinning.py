@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import Graph, ValueInfo
-from onnx_plaidml.plan.declared import require_shape
+from onnx_plaidml.plan.declared import is_size, require_shape
 
 
 def pinned(graph: Graph, dimensions: Mapping[str, Any]) -> Graph:
@@ -40,7 +40,7 @@ def pinned(graph: Graph, dimensions: Mapping[str, Any]) -> Graph:
 
 
 def _size(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+    if not is_size(value):
         raise InputError(f"{name!r} cannot be pinned to {value!r}; a size is an integer, 0 or more")
     return operator.index(value)
 

@@ -1,6 +1,7 @@
 """Shapes as a model declares them: a size may be a name or unknown, and so may the rank."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -14,6 +15,10 @@ _NO_NAMES = ("", "?", "*", "-1", "none", "unk", "unknown", "dynamic")
 def binds(size: int | str | None) -> TypeGuard[str]:
     """Whether all the axes that are declared with this have one size."""
     return isinstance(size, str) and size.lower() not in _NO_NAMES
+
+
+def is_size(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
 
 
 def require_shape(info: ValueInfo, shape: Sequence[int]) -> None:

@@ -35,6 +35,7 @@ class Lowering:
 
         It is negative for an assumption."""
         self.step: t.Tensor | None = None
+        """The counter of the innermost loop whose body is being lowered."""
         self.nodes: list[Node] = []
         """All that have been lowered, in subgraphs too."""
         self.varying: dict[tuple[tile.Shape, DType], Node] = {}

@@ -19,6 +19,7 @@ from onnx_plaidml.plan.declared import binds
 from onnx_plaidml.tile import Function, Program, Tensor, is_static, product
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import names_in
+from onnx_plaidml.tile.precision import function_of
 from onnx_plaidml.tile.sizes import Dimensions
 
 _MAX_SIZES_IN_A_VALUE = 64
@@ -134,7 +135,7 @@ def _joined(left: Openness, right: Openness) -> Openness:
 
 def _open_cells(tensor: Tensor, dimensions: Dimensions, open_names: set[str]) -> Array:
     """Which cells of a small tensor depend on data, or on a size that does."""
-    moves = isinstance(tensor, t.Concat | t.Reshape) or _is_cast(tensor)
+    moves = isinstance(tensor, t.Concat | t.Reshape) or function_of(tensor) is Function.CAST
     if moves and all(is_static(operand.shape) for operand in tensor.operands):
         parts = [_open_cells(operand, dimensions, open_names) for operand in tensor.operands]
         if isinstance(tensor, t.Concat):
@@ -153,7 +154,3 @@ def _open_cells(tensor: Tensor, dimensions: Dimensions, open_names: set[str]) ->
             with contextlib.suppress(ArithmeticError, LookupError, ValueError):
                 changes |= Interpreter(now | trial).run(program, [])[0] != present
     return changes
-
-
-def _is_cast(tensor: Tensor) -> bool:
-    return isinstance(tensor, t.Elementwise) and tensor.function is Function.CAST

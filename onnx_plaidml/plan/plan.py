@@ -167,10 +167,7 @@ class Plan:
         first.variant_for(stand_ins)
 
     def _run_steps(
-        self,
-        inputs: Mapping[str, Any],
-        keep: Sequence[list[bool]],
-        given_up: frozenset[str] = frozenset(),
+        self, inputs: Mapping[str, Any], keep: Sequence[list[bool]], given_up: frozenset[str]
     ) -> list[Any]:
         values = {**inputs, **self._constant_outputs}
         for number, step in enumerate(self.steps):

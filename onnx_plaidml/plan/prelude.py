@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 def wired(program: Program, supports: Callable[[DType], bool]) -> tuple[Wiring, Program]:
     """How a run's values pass through the prelude, and the program for the device."""
-    program = without_repeats(program)
+    program = _with_shared_bookkeeping(program)
     on_device, tables = split(program, supports)
     computed = [x for x in dict.fromkeys(program.outputs) if x in on_device and x.operands]
     from_sizes = [x for x in dict.fromkeys(program.outputs) if x not in on_device]
@@ -51,7 +51,7 @@ def wired(program: Program, supports: Callable[[DType], bool]) -> tuple[Wiring, 
     return wiring, Program(tuple(offered[number] for number in fed), outputs)
 
 
-def without_repeats(program: Program) -> Program:
+def _with_shared_bookkeeping(program: Program) -> Program:
     """An equal program, in which the bookkeeping that each layer repeats appears once.
 
     That is shape arithmetic, positions, masks, and the rows of constant tables that they select.

@@ -56,14 +56,13 @@ class Runtime:
     tuned: list[Tuned] = field(default_factory=list)
     unstored: dict[str, None] = field(default_factory=dict)
     """The reasons why compilations could not be stored."""
-
-    def __post_init__(self) -> None:
-        self.keys = Keys(self.engine)
-
     streams: dict[Node, RandomStream] = field(
         default_factory=lambda: collections.defaultdict(random_stream)
     )
     """A random node goes on with its numbers, whichever plan runs it."""
+
+    def __post_init__(self) -> None:
+        self.keys = Keys(self.engine)
 
     @property
     def is_tuning(self) -> bool:

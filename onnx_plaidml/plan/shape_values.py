@@ -13,6 +13,7 @@ from onnx_plaidml.engines.numpy import Interpreter
 from onnx_plaidml.errors import LimitError, ModelError
 from onnx_plaidml.ops.registry import Ratio
 from onnx_plaidml.plan.computed_sizes import AreWhole, Integers, StayTheSame, result_of
+from onnx_plaidml.plan.open_sizes import holds_sizes
 from onnx_plaidml.tile import Function, Size
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.integers import Poly
@@ -115,7 +116,7 @@ class ShapeValues:
     def _contents(self, tensor: t.Tensor) -> Array | None:
         for needed in walk([tensor], skip=self._known.__contains__):
             contents = self._evaluate(needed)
-            if contents is None and _is_a_few_sizes(needed):
+            if contents is None and holds_sizes(needed):
                 contents = self._derived(needed)
             self._known[needed] = contents
         return self._known[tensor]
@@ -155,24 +156,14 @@ class ShapeValues:
                 results = _objects(map(_ON_SIZES[tensor.function], *(c.flat for c in cells)))
                 results = results.reshape(cells[0].shape)
                 return results if dtypes.is_integer(tensor.dtype) else _pinned(results, tensor)
-            case t.Contraction() if len(operands) == 1 and _reduces_all(tensor):
+            case t.Contraction(reads=[read]) if tensor.size == 1 and read.is_whole:
                 value = functools.reduce(_ON_SIZES[tensor.aggregate.function], operands[0].flat)
                 return _objects([value]).reshape([1] * tensor.rank)
         return None
 
 
-def _is_a_few_sizes(tensor: t.Tensor) -> bool:
-    return tensor.dtype in (INT32, INT64) and tile.is_static(tensor.shape) and tensor.size <= 64
-
-
 def _is_fixed(array: Array) -> bool:
     return array.dtype != object or tile.is_static(array.flat)
-
-
-def _reduces_all(tensor: t.Contraction) -> bool:
-    read = tensor.reads[0]
-    whole = tuple(index.extent for index in read.indexes) == read.tensor.shape
-    return tensor.size == 1 and whole and read.positions == read.indexes
 
 
 def _objects(values: Any) -> Array:

@@ -19,7 +19,7 @@ class Number(NamedTuple):
 
     input: str
     place: Place
-    rank: int = 0
+    rank: int
 
 
 def signature(

@@ -135,11 +135,6 @@ def _work_and_needs(tensor: t.Tensor) -> list[tuple[Shape, Shape]]:
             return []  # every read is out of range
         case t.Scatter():
             return [(tensor.updates.shape, operand.shape) for operand in tensor.operands]
-        case t.Contraction(reads=[read]) if _reads_whole_axes(read):
+        case t.Contraction(reads=[read]) if read.is_whole:
             return []  # with no terms, a reduction gives its identity
     return [(tensor.shape, operand.shape) for operand in tensor.operands]
-
-
-def _reads_whole_axes(read: t.Read) -> bool:
-    extents = tuple(index.extent for index in read.indexes)
-    return read.positions == read.indexes and extents == read.tensor.shape

@@ -1,13 +1,12 @@
 """Lower a whole graph to one Tile program, for showing and for saving."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_plaidml import ops, tile
 from onnx_plaidml.errors import InputError, UnsupportedError
 from onnx_plaidml.graph import Graph, Node, ValueInfo
-from onnx_plaidml.plan.declared import binds, require_shape
+from onnx_plaidml.plan.declared import binds, is_size, require_shape
 from onnx_plaidml.plan.host_step import HostStep
 from onnx_plaidml.plan.lowering import Lowering
 from onnx_plaidml.plan.partition import needed_nodes, needed_while_lowering
@@ -104,7 +103,7 @@ def _placeholders(
 
 
 def _check_shape(info: ValueInfo, given: Sequence[int]) -> None:
-    if not all(isinstance(size, numbers.Integral) and int(size) >= 0 for size in given):
+    if not all(map(is_size, given)):
         raise InputError(f"a size is an integer, 0 or more, but input {info.name!r} has {given}")
     require_shape(info, given)
 

@@ -31,7 +31,7 @@ class _Stored(NamedTuple):
 
 def choose_layouts(program: Program) -> Program:
     """An equal program. Inputs and outputs keep their own order."""
-    chooser = _Chooser(program, set(program.outputs), codes.decodings_in(program))
+    chooser = _Chooser(program)
     for tensor in program.tensors:
         chooser.add(tensor)
     return Program(program.inputs, tuple(map(chooser.plain, program.outputs)))
@@ -53,9 +53,9 @@ def is_windowed(contraction: t.Contraction) -> bool:
 
 
 class _Chooser:
-    def __init__(self, program: Program, outputs: set[t.Tensor], decodings: set[t.Tensor]) -> None:
+    def __init__(self, program: Program) -> None:
         self._program = program
-        self._outputs, self._decodings = outputs, decodings
+        self._outputs, self._decodings = set(program.outputs), codes.decodings_in(program)
         self._stored: dict[t.Tensor, _Stored] = {}
         self._arranged: dict[tuple[t.Tensor, Order], t.Tensor] = {}
 

@@ -120,6 +120,12 @@ class Read:
         found = (i for p in self.positions for i in sorted(indexes_in(p), key=lambda i: i.name))
         return tuple(dict.fromkeys(found))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each axis is read from end to end, by an index of its own."""
+        extents = tuple(index.extent for index in self.indexes)
+        return self.positions == self.indexes and extents == self.tensor.shape
+
 
 Position: TypeAlias = "Size | Read"
 """An affine position, or one looked up in a tensor of integers and clamped into range."""
