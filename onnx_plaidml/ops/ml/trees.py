@@ -29,8 +29,12 @@ def _floats(values: Sequence[float], tensor: Array | None) -> Array:
     return np.array(values, FLOAT64) if tensor is None else tensor.ravel().astype(FLOAT64)
 
 
-def _compared_in(x: Tensor) -> DType:
-    return FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+def _compared_in(x: Tensor, branches: Branches) -> DType:
+    """A rounded threshold would send the nearest float32 down the wrong branch."""
+    thresholds = np.concatenate([branches.splits, *branches.members])
+    with np.errstate(over="ignore"):
+        are_float32 = np.array_equal(thresholds.astype(FLOAT32), thresholds, equal_nan=True)
+    return FLOAT32 if are_float32 and x.dtype != FLOAT64 else FLOAT64
 
 
 @register("TreeEnsemble", 5, domain=DOMAIN, any_batch=True)
@@ -80,7 +84,7 @@ def tree_ensemble(
         np.arange(leaf_weights.size), _integers(leaf_targetids), _floats((), leaf_weights)
     )
     targets = max(leaf_targetids, default=0) + 1 if n_targets is None else n_targets
-    dtype, function = _compared_in(x), list(AGGREGATES)[aggregate_function]
+    dtype, function = _compared_in(x, branches), list(AGGREGATES)[aggregate_function]
     total = scores(shared.rows_of(x, dtype), branches, votes, targets, function, dtype)
     return tile.cast(shared.regressed(total, shared.TRANSFORMS[post_transform]), x.dtype)
 
@@ -179,7 +183,8 @@ def tree_ensemble_regressor(
     **nodes: Any,
 ) -> Tensor:
     require_one_of("aggregate_function", aggregate_function, AGGREGATES)
-    listing, dtype = _Listing(**nodes), _compared_in(x)
+    listing = _Listing(**nodes)
+    dtype = _compared_in(x, listing.branches)
     weights = _floats(target_weights, target_weights_as_tensor)
     votes = listing.votes(target_treeids, target_nodeids, target_ids, weights)
     targets = max(target_ids, default=0) + 1 if n_targets is None else n_targets
@@ -209,7 +214,8 @@ def tree_ensemble_classifier(
     post_transform: str = "NONE",
     **nodes: Any,
 ) -> tuple[Tensor, Tensor]:
-    listing, dtype = _Listing(**nodes), _compared_in(x)
+    listing = _Listing(**nodes)
+    dtype = _compared_in(x, listing.branches)
     labels = shared.labels_of(classlabels_int64s, classlabels_strings)
     weights, base = _floats(class_weights, class_weights_as_tensor), listing.base
     votes = listing.votes(class_treeids, class_nodeids, class_ids, weights)

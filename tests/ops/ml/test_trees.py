@@ -9,12 +9,24 @@ from onnx.numpy_helper import from_array
 
 from onnx_plaidml import ModelError, backend
 from onnx_plaidml.ops.ml import tree_scores
-from tests.support import assert_close, assert_follows_sizes, node_model, oracle
+from tests.support import assert_close, assert_follows_sizes, node_model, oracle, run_node
 
 ML = "ai.onnx.ml"
 VALUES = np.float32([-np.inf, -2, -1e-45, -0.0, 0, 1e-45, 0.5, 1, 3, np.inf])
 MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
+STUMP = {
+    **{f"nodes_{key}": [0] * 3 for key in ("treeids", "featureids")},
+    **{f"target_{key}": [0] * 2 for key in ("treeids", "ids")},
+    "nodes_nodeids": [0, 1, 2],
+    "nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"],
+    "nodes_truenodeids": [1, 0, 0],
+    "nodes_falsenodeids": [2, 0, 0],
+    "n_targets": 1,
+    "nodes_values": [0.0] * 3,
+    "target_nodeids": [1, 2],
+    "target_weights": [1.0, 2.0],
+}
 
 
 def features(rng, rows=40, dtype=np.float32):
@@ -139,6 +151,27 @@ def test_the_newer_encoding_with_members(engine, seed):
     )
 
 
+@pytest.mark.parametrize("mode", ["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"])
+@pytest.mark.parametrize("threshold", [0.1, 0.7])
+def test_a_float64_threshold_is_not_rounded(engine, mode, threshold):
+    """The nearest float32 is above 0.1, and below 0.7. onnxruntime refuses the mixed types."""
+    stump = STUMP | {
+        "nodes_modes": [f"BRANCH_{mode}", "LEAF", "LEAF"],
+        "nodes_values": None,
+        "nodes_values_as_tensor": from_array(np.float64([threshold, 0, 0])),
+    }
+    x = np.float32([[threshold]])
+    (y,) = run_node("TreeEnsembleRegressor", [x], 3, domain=ML, engine=engine, **stump)
+    passing = ("GTE", "GT", "NEQ") if x.item() > threshold else ("LEQ", "LT", "NEQ")
+    assert y.item() == (1 if mode in passing else 2)
+
+
+def test_a_target_without_votes_keeps_its_base_value():
+    stump = STUMP | {"n_targets": 2, "base_values": [0.5, 4.0]}
+    (y,) = run_node("TreeEnsembleRegressor", [np.float32([[1]])], 3, domain=ML, **stump)
+    assert y.tolist() == [[2.5, 4]]
+
+
 def test_many_rows_take_the_trees_in_parts(engine, monkeypatch):
     monkeypatch.setattr(tree_scores, "_MOST_WALKS_AT_ONCE", 200)
     rng = np.random.default_rng(1)
@@ -162,19 +195,7 @@ def test_many_rows_take_the_trees_in_parts(engine, monkeypatch):
     ],
 )
 def test_a_broken_tree_is_refused(name, value, complaint):
-    stump = {
-        **{f"nodes_{key}": [0] * 3 for key in ("treeids", "featureids")},
-        **{f"target_{key}": [0] * 2 for key in ("treeids", "ids")},
-        "nodes_nodeids": [0, 1, 2],
-        "nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"],
-        "nodes_truenodeids": [1, 0, 0],
-        "nodes_falsenodeids": [2, 0, 0],
-        "n_targets": 1,
-        "nodes_values": [0.0] * 3,
-        "target_nodeids": [1, 2],
-        "target_weights": [1.0, 2.0],
-    }
     x = np.zeros((2, 4), np.float32)
-    model, feeds = node_model("TreeEnsembleRegressor", [x], 1, domain=ML, **stump | {name: value})
+    model, feeds = node_model("TreeEnsembleRegressor", [x], 1, domain=ML, **STUMP | {name: value})
     with pytest.raises(ModelError, match=complaint):
         backend.run_model(model, feeds, engine="numpy")
