@@ -50,7 +50,7 @@ def normalizer(x: Tensor, *, norm: str = "MAX") -> Tensor:
     require(x.rank in (1, 2), f"X has rank {x.rank}; expected [N, C] or [C]")
     x, axes = tile.cast(x, FLOAT32), [x.rank - 1]
     if norm == "MAX":
-        size = max_along(x, axes)
+        size = max_along(tile.where(tile.is_nan(x), -math.inf, x), axes)
     else:
         size = sum_along(abs(x), axes) if norm == "L1" else tile.sqrt(sum_along(x * x, axes))
     return x / tile.where(tile.equal(size, 0), 1, size)

@@ -17,6 +17,7 @@ NODES = [
     ("Imputer", [X], 1, {"imputed_value_floats": [4.0, 5, 6], "replaced_value_float": np.nan}),
     ("Imputer", [ints(1, 0)], 1, {"imputed_value_int64s": [9]}),
     *(("Normalizer", [X[:3]], 1, {"norm": norm}) for norm in ("MAX", "L1", "L2")),
+    ("Normalizer", [X], 1, {"norm": "MAX"}),
     ("Binarizer", [X[:3]], 1, {"threshold": -2.0}),
     ("FeatureVectorizer", [X, X[:, :2]], 1, {"inputdimensions": [2, 4]}),
     ("ArrayFeatureExtractor", [random(2, 3, 4), ints(3, 0, 3)], 1, {}),
