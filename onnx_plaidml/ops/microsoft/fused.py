@@ -10,7 +10,7 @@ from onnx_plaidml.ops.common.checks import require, require_one_of, require_shap
 from onnx_plaidml.ops.common.precision import rounded_once
 from onnx_plaidml.ops.microsoft.shared import DOMAIN, biased
 from onnx_plaidml.ops.registry import operator
-from onnx_plaidml.ops.standard import activations
+from onnx_plaidml.ops.standard import activations, experimental
 from onnx_plaidml.ops.standard.arithmetic import clip_to_optional_attributes
 from onnx_plaidml.ops.standard.convolution import conv
 from onnx_plaidml.ops.standard.matrices import gemm, multiply
@@ -29,6 +29,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "ThresholdedRelu": (activations.thresholded_relu, ("alpha",)),
     "LeakyRelu": (activations.leaky_relu, ("alpha",)),
     "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
+    "ScaledTanh": (experimental.scaled_tanh, ("alpha", "beta")),
+    "ParametricSoftplus": (experimental.parametric_softplus, ("alpha", "beta")),
     "Clip": (clip_to_optional_attributes, ("min", "max")),
 }
 """Each activation that follows a product, and what its parameters are, in order."""
@@ -88,6 +90,9 @@ def fused_gemm(
     require_one_of("activation", activation, _ACTIVATIONS)
     activate, names = _ACTIVATIONS[activation]
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    if activation in ("ScaledTanh", "ParametricSoftplus"):  # they have no defaults
+        is_complete = None not in (activation_alpha, activation_beta)
+        require(is_complete, f"{activation} needs activation_alpha and activation_beta")
     y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return activate(y, **{name: given[name] for name in names if given.get(name) is not None})
 

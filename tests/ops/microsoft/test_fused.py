@@ -38,7 +38,10 @@ def test_a_bad_activation_is_refused(options):
     [
         *((name, []) for name in ("Relu", "Softplus", "Softsign")),
         *((name, ["alpha"]) for name in ("Elu", "LeakyRelu", "ThresholdedRelu")),
-        ("HardSigmoid", ["alpha", "beta"]),
+        *(
+            (name, ["alpha", "beta"])
+            for name in ("HardSigmoid", "ScaledTanh", "ParametricSoftplus")
+        ),
         ("Selu", ["alpha", "gamma"]),
     ],
 )
@@ -47,6 +50,11 @@ def test_fused_gemm(activation, parameters):
     options |= {"alpha": 0.5, "beta": 2.0, "transA": 0, "transB": 1}
     inputs = [random(3, 4), random(5, 4), random(5)]
     assert_like_oracle("FusedGemm", inputs, activation=activation, **options)
+
+
+def test_an_activation_without_defaults_needs_its_parameters():
+    with pytest.raises(ModelError, match="activation_beta"):
+        run_node("FusedGemm", [random(2, 2)] * 2, activation="ScaledTanh", activation_alpha=1.0)
 
 
 @pytest.mark.parametrize("flags", list(itertools.product([0, 1], repeat=4)))
