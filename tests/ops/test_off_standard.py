@@ -57,6 +57,16 @@ def test_like_onnxruntime(operator, inputs, opset, attributes):
     assert_like_oracle(operator, inputs, opset, **attributes)
 
 
+def test_an_empty_separator_leaves_characters_whole():
+    (got,) = run_node("Tokenizer", [np.array(["aö  €"], object)], 1, separators=[" *"], **TOKENS)
+    assert got.tolist() == [["a", "ö", "€"]]
+
+
+def test_single_characters_cannot_meet_a_minimum_length():
+    with pytest.raises(ModelError, match="mincharnum"):
+        run_node("Tokenizer", [TEXTS], 1, **TOKENS | {"tokenexp": ".", "mincharnum": 2})
+
+
 def test_a_singular_matrix_spoils_only_its_own_inverse():
     (got,) = run_node("Inverse", [np.float32([np.ones((2, 2)), 2 * np.eye(2)])], 1, **MS)
     assert np.isnan(got[0]).all()

@@ -15,6 +15,8 @@ from onnx_plaidml.ops.registry import register
 from onnx_plaidml.ops.standard.strings import compiled, utf8
 
 _START, _END = "\x02", "\x03"
+_CONTINUATIONS = range(0x80, 0xC0)
+"""The bytes of a UTF-8 character after its first."""
 
 
 @register(
@@ -38,6 +40,7 @@ def tokenizer(
     if not x.size:
         return x.copy()
     if tokenexp == "." or tuple(separators) == ("",):
+        require(mincharnum <= 1, f"mincharnum is {mincharnum}, but each token is one character")
         rows = list(map(list, x.flat))
     elif tokenexp:
         rows = [list(_matches(_longest(tokenexp), text, mincharnum)) for text in x.flat]
@@ -75,6 +78,8 @@ def _matches(pattern: Any, text: str, fewest: int) -> Iterator[str]:
 def _between(pattern: Any, text: str) -> Iterator[str]:
     data, position = utf8(text), 0
     for found in pattern.finditer(data):
+        if found.start() == found.end() < len(data) and data[found.end()] in _CONTINUATIONS:
+            continue  # an empty match must not cut a character in two
         yield data[position : found.start()].decode(errors="surrogateescape")
         position = found.end()
     yield data[position:].decode(errors="surrogateescape")
