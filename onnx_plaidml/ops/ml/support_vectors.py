@@ -1,6 +1,5 @@
 """Support vector machines."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import BOOL, FLOAT32, Array
 from onnx_plaidml.ops.common.checks import require, require_one_of
+from onnx_plaidml.ops.common.powers import power
 from onnx_plaidml.ops.ml import shared
 from onnx_plaidml.ops.ml.shared import DOMAIN
 from onnx_plaidml.ops.registry import register
@@ -19,7 +19,6 @@ from onnx_plaidml.tile import Index, Tensor
 _LEAST_SHARE = 1e-7
 _MOST_SWEEPS = 100
 _TOLERANCE = 0.005
-_HIGHEST_MULTIPLIED_DEGREE = 8
 
 
 def _kernels(x: Tensor, vectors: Array, kind: str, parameters: Sequence[float]) -> Tensor:
@@ -33,11 +32,7 @@ def _kernels(x: Tensor, vectors: Array, kind: str, parameters: Sequence[float]) 
     if kind == "LINEAR":
         return products
     base = products * gamma + offset
-    if kind == "SIGMOID":
-        return tile.tanh(base)
-    if degree not in range(1, _HIGHEST_MULTIPLIED_DEGREE + 1):
-        return tile.power(base, degree)
-    return list(itertools.accumulate([base] * int(degree), lambda a, b: a * b))[-1]
+    return tile.tanh(base) if kind == "SIGMOID" else power(base, tile.constant(degree, FLOAT32))
 
 
 @register("SVMRegressor", 1, domain=DOMAIN, any_batch=True)

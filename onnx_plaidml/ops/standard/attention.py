@@ -60,7 +60,7 @@ def attention(
         first_query = past_key.shape[2]
     scores = scores_of(q, k, scale)
     capped = soft_capped(scores, softcap)
-    masked, visible = with_mask(capped, mask)
+    masked, visible = _with_mask(capped, mask)
     keys = tile.iota(k.shape[2])
     if key_counts is not None:
         require_shape("nonpad_kv_seqlen", key_counts, q.shape[:1])
@@ -251,7 +251,7 @@ def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     return tile.reshape(y, (*weights.shape[:3], c.extent))
 
 
-def with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+def _with_mask(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
     """The scores plus a mask of numbers, and the condition for a key to be visible."""
     if mask is None:
         return scores, []

@@ -88,7 +88,7 @@ def _continued(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Te
     before, after = max(before, 0), max(after, 0)
     if before + after == 0:
         return x
-    require(size or not before + after, f"axis {axis} is empty, so mode {mode!r} has no values")
+    require(size, f"axis {axis} is empty, so mode {mode!r} has no values")
     require_bounded("a padded axis", [before + size + after], x.dtype)
     positions = tile.iota(before + size + after) - before
     if mode == "wrap":
