@@ -10,7 +10,7 @@ from onnx_plaidml.backend.feeds import Feeder
 from onnx_plaidml.cli import options
 from onnx_plaidml.cli.reporting import say, say_json
 from onnx_plaidml.cli.tensor_files import read_inputs
-from onnx_plaidml.toolbox.formats import format_of, read_text_model
+from onnx_plaidml.toolbox.formats import model_source
 
 
 @click.command()
@@ -24,11 +24,7 @@ from onnx_plaidml.toolbox.formats import format_of, read_text_model
     type=click.Path(file_okay=False, path_type=Path),
     help="The cache to fill. Default: the usual one.",
 )
-@click.option(
-    "--precision",
-    type=click.Choice(["float16", "tf32", "float32"]),
-    help="As it will be given to prepare.",
-)
+@options.precision
 @click.option("--no-winograd", is_flag=True, help="If prepare will be given winograd=False.")
 @options.as_json
 def compile(
@@ -51,7 +47,7 @@ def compile(
       onnx-plaidml compile model.onnx --cache-dir /opt/cache
       onnx-plaidml compile model.onnx --shape input=1,3,224,224 --device GPU
     """
-    source = model if format_of(model) == "protobuf" else read_text_model(model)
+    source = model_source(model)
     feeds = {}
     if inputs:
         with cache.collecting(cache_dir):

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from onnx_plaidml.cli import options
-from onnx_plaidml.cli.inspect_parts import described
 from onnx_plaidml.cli.reporting import say_written
+from onnx_plaidml.cli.values import described
 from onnx_plaidml.graph.conversion import value_info
 from onnx_plaidml.toolbox.files import ModelFile
 from onnx_plaidml.toolbox.shapes import annotate, declarations, inferred, type_text

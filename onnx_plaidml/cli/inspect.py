@@ -15,6 +15,7 @@ from onnx_plaidml.cli import inspect_code, inspect_parts, options
 from onnx_plaidml.cli.feeding import feeds_for
 from onnx_plaidml.cli.reporting import counted, say, say_json, say_table, scaled
 from onnx_plaidml.cli.tensor_files import read_inputs
+from onnx_plaidml.cli.values import described
 from onnx_plaidml.plan.partition import needed_nodes
 from onnx_plaidml.plan.survey import survey
 from onnx_plaidml.toolbox import counting, protos
@@ -119,8 +120,8 @@ def _summary(
         "ir_version": proto.ir_version,
         "opsets": {entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         "metadata": {entry.key: entry.value for entry in proto.metadata_props},
-        "inputs": list(map(inspect_parts.described, required)),
-        "outputs": list(map(inspect_parts.described, graph.outputs)),
+        "inputs": list(map(described, required)),
+        "outputs": list(map(described, graph.outputs)),
         "nodes": len(nodes),
         "operators": dict(operators.most_common()),
         "parameters": sum(array.size for array in weights),

@@ -9,7 +9,7 @@ import onnx
 from onnx_plaidml import dtypes
 from onnx_plaidml.backend.rep import no_such
 from onnx_plaidml.cli.reporting import counted, say, say_table
-from onnx_plaidml.cli.values import statistics
+from onnx_plaidml.cli.values import described, statistics
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.graph.conversion import value_info
@@ -101,11 +101,6 @@ class Parts:
             case onnx.TypeProto():
                 return type_text(value_info("", value))
         return value if isinstance(value, int) else type(value).__name__
-
-
-def described(info: ValueInfo) -> dict[str, Any]:
-    dtype = None if info.dtype is None else dtypes.name_of(info.dtype)
-    return {"name": info.name, "type": type_text(info), "dtype": dtype, "shape": info.shape}
 
 
 def _position(kind: str, key: str, names: Sequence[str]) -> int:

@@ -73,6 +73,11 @@ output = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The file to write. Its extension gives the format.",
 )
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float16", "tf32", "float32"]),
+    help="As it will be given to prepare.",
+)
 tolerance = click.option(
     "--tolerance",
     metavar="SHARE",

@@ -15,7 +15,7 @@ from onnx_plaidml.cli.tensor_files import read_inputs
 from onnx_plaidml.engines.choice import GENERATING
 from onnx_plaidml.engines.protocol import Tuned
 from onnx_plaidml.errors import UnsupportedError
-from onnx_plaidml.toolbox.formats import format_of, read_text_model
+from onnx_plaidml.toolbox.formats import model_source
 
 
 @click.command()
@@ -31,11 +31,7 @@ from onnx_plaidml.toolbox.formats import format_of, read_text_model
 @options.inputs
 @options.shapes
 @options.device
-@click.option(
-    "--precision",
-    type=click.Choice(["float16", "tf32", "float32"]),
-    help="As it will be given to prepare.",
-)
+@options.precision
 @options.as_json
 def tune(
     model: Path,
@@ -57,7 +53,7 @@ def tune(
     """
     try:
         rep = backend.prepare(
-            model if format_of(model) == "protobuf" else read_text_model(model),
+            model_source(model),
             device,
             external_data_dir=model.parent,
             progress=True,

@@ -1,11 +1,17 @@
-"""Describe a result or a weight in a line."""
+"""Describe a value's type and range, for a report."""
 
 from typing import Any
 
 import numpy as np
 
+from onnx_plaidml import dtypes
 from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.toolbox.shapes import type_text
+
+
+def described(info: ValueInfo) -> dict[str, Any]:
+    dtype = None if info.dtype is None else dtypes.name_of(info.dtype)
+    return {"name": info.name, "type": type_text(info), "dtype": dtype, "shape": info.shape}
 
 
 def type_of(array: Any) -> str:

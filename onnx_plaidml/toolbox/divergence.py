@@ -67,7 +67,7 @@ class Search:
         if suspect is None:
             is_whole = len(self.sweep.within(nodes)) == len(nodes)
             return self._bisect(nodes, outputs, expected, gaps) if are_wrong and is_whole else None
-        if is_random(suspect, self.file.graph):
+        if _is_random(suspect, self.file.graph):
             return _divergence(suspect, gaps, "random")
         earlier = protos.needed(nodes, protos.reads(suspect))[0]
         made = {name for node in earlier for name in node.output}
@@ -129,7 +129,7 @@ class Search:
         return found
 
 
-def is_random(proto: onnx.NodeProto, graph: Graph) -> bool:
+def _is_random(proto: onnx.NodeProto, graph: Graph) -> bool:
     """Whether it, or a node in its subgraphs, draws random numbers."""
     own = (node for node in graph.nodes if set(node.outputs) & {*filter(None, proto.output)})
     return any(map(_draws, own))

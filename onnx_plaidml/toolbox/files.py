@@ -16,7 +16,7 @@ from onnx_plaidml.graph.conversion import convert
 from onnx_plaidml.graph.loading import read
 from onnx_plaidml.graph.tensors import TensorReader
 from onnx_plaidml.toolbox import protos
-from onnx_plaidml.toolbox.formats import format_of, holds_exactly, read_text_model, serialised
+from onnx_plaidml.toolbox.formats import format_of, holds_exactly, model_source, serialised
 
 _MOST_INLINE_BYTES = {
     "protobuf": 1_900_000_000,
@@ -38,7 +38,7 @@ class ModelFile:
 
     @classmethod
     def open(cls, path: Path) -> "ModelFile":
-        proto, _ = read(path if format_of(path) == "protobuf" else read_text_model(path))
+        proto, _ = read(model_source(path))
         if protos.escape_bad_text(proto):
             warnings.warn(
                 "bytes in the model's names or notes are not UTF-8, and are read as escapes",

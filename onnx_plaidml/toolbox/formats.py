@@ -40,8 +40,11 @@ def format_of(path: Path) -> str:
     return FORMATS.get(path.suffix.lower(), "protobuf")
 
 
-def read_text_model(path: Path) -> onnx.ModelProto:
+def model_source(path: Path) -> Path | onnx.ModelProto:
+    """What the loader takes: a binary file as it is, and a text file's model."""
     form = format_of(path)
+    if form == "protobuf":
+        return path
     try:
         text = _decoded(path.read_bytes())
         if not text.strip():

@@ -68,8 +68,8 @@ class NativeDriver:
         aligned.cells[:] = cells
         return aligned
 
-    def download(self, cells: Array, memory: Block, offset: int = 0) -> None:
-        cells[:] = memory.cells[offset : offset + cells.size]
+    def download(self, cells: Array, memory: Block) -> None:
+        cells[:] = memory.cells[: cells.size]
 
     def build(self, source: str, is_cached: bool = True) -> jit.Code:
         return jit.Code(source, self._processor, is_cached)

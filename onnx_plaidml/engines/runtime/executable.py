@@ -66,7 +66,7 @@ class ModuleExecutable:
         self._caches = {c.output: CachePort(storage, queue, module, c) for c in module.caches}
         taken = {cache.input for cache in module.caches}
         self._inlets = {
-            position: Inlet(storage, queue, [number])
+            position: Inlet(storage, queue, number)
             for position, number in enumerate(module.inputs)
             if position not in taken
         }

@@ -1,7 +1,6 @@
 """How an executable's inputs and outputs reach its kernels."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,16 +13,16 @@ from onnx_plaidml.engines.runtime.workspace import headroom
 
 
 class Allocation:
-    """Memory that some of a module's buffers are in. It grows, and they follow."""
+    """Memory for one of a module's buffers. It grows, and the buffer follows."""
 
-    def __init__(self, storage: Storage, queue: Queue, buffers: Sequence[int]) -> None:
-        self._storage, self._queue, self._buffers = storage, queue, buffers
+    def __init__(self, storage: Storage, queue: Queue, buffer: int) -> None:
+        self._storage, self._queue, self._buffer = storage, queue, buffer
         self._own: Memory | None = None
         self._capacity = -1
         self._points_at_own = False
 
     def reserve(self, size: int) -> Memory:
-        """Put the buffers in this allocation's own memory, with room for `size` bytes."""
+        """Put the buffer in this allocation's own memory, with room for `size` bytes."""
         if size > self._capacity:
             more = 0 if self._own is None else headroom(size)
             self.release()
@@ -43,8 +42,7 @@ class Allocation:
 
     def _point_at(self, memory: Memory) -> None:
         self._points_at_own = False
-        for buffer in self._buffers:
-            self._queue.bind(buffer, memory)
+        self._queue.bind(self._buffer, memory)
 
 
 class Inlet(Allocation):
@@ -81,7 +79,7 @@ class Inlet(Allocation):
 
 class Outlet(Allocation):
     def __init__(self, storage: Storage, queue: Queue, buffer: int, dtype: DType) -> None:
-        super().__init__(storage, queue, [buffer])
+        super().__init__(storage, queue, buffer)
         self._dtype = dtype
         self._awaited: tuple[Array, Memory] | None = None
         self.resize(())
