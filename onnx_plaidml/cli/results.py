@@ -20,13 +20,13 @@ _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IG
 def write_outputs(
     folder: Path, results: Mapping[str, Any], sources: Sequence[Path]
 ) -> dict[str, Path]:
-    """Write each result as NAME.npy, or as .npz if it is a sequence. Returns where each went.
+    """Write each result as NAME.npy, or as .npz if it is no tensor. Returns where each went.
 
     sources: the files that the run has read, which must stay.
     """
     taken: set[str] = set()
     paths = {
-        name: folder / f"{_file_stem(name, taken)}.{'npz' if isinstance(value, list) else 'npy'}"
+        name: folder / f"{_file_stem(name, taken)}.{'npy' if hasattr(value, 'shape') else 'npz'}"
         for name, value in results.items()
         if value is not None
     }
@@ -34,10 +34,15 @@ def write_outputs(
         protect(path, sources, "an input")
     for name, path in paths.items():
         with replacing(path) as draft, draft.open("wb") as file:
-            if isinstance(value := results[name], list):
-                np.savez(file, *map(_storable, value))
-            else:
-                np.save(file, _storable(value))
+            match results[name]:
+                case dict() as only:
+                    np.savez(file, keys=list(only), values=list(only.values()))
+                case [dict() as first, *_] as rows:  # a ZipMap's, which all have the same keys
+                    np.savez(file, keys=list(first), values=[list(row.values()) for row in rows])
+                case list() as arrays:
+                    np.savez(file, *map(_storable, arrays))
+                case array:
+                    np.save(file, _storable(array))
     return paths
 
 

@@ -17,6 +17,10 @@ from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.graph.scopes import text
 from onnx_plaidml.graph.tensors import TensorReader
 
+_MESSAGES: dict[str, Any] = {"sequence": onnx.SequenceProto, "optional": onnx.OptionalProto}
+_FIELDS = ("tensor_value", "sequence_value", "map_value", "optional_value")
+"""What an optional may hold. A sequence's fields have these names in the plural."""
+
 
 def read_inputs(arguments: Iterable[str], inputs: Sequence[ValueInfo]) -> dict[str, Array]:
     """Feeds from arguments of the form NAME=FILE, or FILE where the name is evident."""
@@ -106,7 +110,7 @@ def read_data_set(folder: Path, role: str, infos: Sequence[ValueInfo]) -> dict[s
 def _read_message(path: Path, containers: Sequence[str]) -> tuple[str, Any]:
     if not containers:
         return next(iter(_read(path).items()))
-    kind = onnx.SequenceProto if containers[0] == "sequence" else onnx.OptionalProto
+    kind = _MESSAGES.get(containers[0], onnx.MapProto)
     with _reading(path):
         message = kind.FromString(path.read_bytes())
         return message.name, _unpacked(message, TensorReader(path.parent))
@@ -117,9 +121,13 @@ def _unpacked(message: Any, reader: TensorReader) -> Any:
     if isinstance(message, onnx.TensorProto):
         return reader.dense(message)
     if isinstance(message, onnx.SequenceProto):
-        items = (*message.tensor_values, *message.sequence_values, *message.optional_values)
+        items = (item for field in _FIELDS for item in getattr(message, f"{field}s"))
         return [_unpacked(item, reader) for item in items]
-    fields = filter(message.HasField, ("tensor_value", "sequence_value", "optional_value"))
+    if isinstance(message, onnx.MapProto):
+        keys = [*message.keys, *map(text, message.string_keys)]
+        values = (array.item() for array in _unpacked(message.values, reader))
+        return dict(zip(keys, values, strict=True))
+    fields = filter(message.HasField, _FIELDS)
     return next((_unpacked(getattr(message, field), reader) for field in fields), None)
 
 

@@ -41,6 +41,12 @@ def branching():
     )
 
 
+def of_ml(text):
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 5]> {text}'
+    )
+
+
 def write_test_folder(folder):
     onnx.save(classifier(), folder / "model.onnx")
     np.save(folder / "picture.npy", IMAGE)

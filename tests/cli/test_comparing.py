@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import pytest
 from onnx_plaidml.engines.numpy import NumpyExecutable
 from onnx_plaidml.ops import registry
 from onnx_plaidml.toolbox.differences import difference
-from tests.cli.models import classifier, write_data_set
+from tests.cli.models import classifier, of_ml, write_data_set
 from tests.support import parse, random
 
 
@@ -171,3 +172,23 @@ def test_verify_passes_and_fails_set_by_set(cli):
 )
 def test_differences(got, want, relative):
     assert difference(np.array(got), np.array(want)).relative == relative
+
+
+@pytest.mark.parametrize(("expected", "status"), [(2, 0), (2.5, 1)])
+def test_verify_reads_maps(cli, expected, status):
+    model = of_ml(
+        """g (map(string, float) x) => (seq(map(int64, float)) y) {
+            row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)
+            y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 5]>(row) }"""
+    )
+
+    def values(*numbers):
+        return onnx.numpy_helper.from_list([np.array(n, np.float32) for n in numbers])
+
+    given = onnx.MapProto(string_keys=[b"b", b"a"], values=values(2, 1))
+    result = onnx.SequenceProto(map_values=[onnx.MapProto(keys=[3, 5], values=values(1, expected))])
+    Path("test_data_set_0").mkdir()
+    Path("test_data_set_0/input_0.pb").write_bytes(given.SerializeToString())
+    Path("test_data_set_0/output_0.pb").write_bytes(result.SerializeToString())
+    [report] = cli("verify . --json", model, status)["data_sets"]
+    assert report["outputs"][0]["absolute"] == expected - 2

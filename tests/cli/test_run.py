@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from onnx import numpy_helper
 
 from onnx_plaidml.cli import main
+from tests.cli.models import of_ml
 from tests.support import assert_close, parse, random
 
 A, B = random(2, 3), random(2, 3, seed=1)
@@ -84,3 +85,14 @@ def test_progress_shows_on_a_terminal_only(opencl):
 def test_devices_lists_the_interpreter_last():
     usable = CliRunner().invoke(main, ["devices"]).output.partition("Skipped")[0]
     assert usable.splitlines()[-1].split()[:2] == ["numpy", "CPU"]
+
+
+def test_maps_are_written_as_keys_and_values():
+    text = """g (float[2, 3] a) => (seq(map(string, float)) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_strings = ["cat", "dog", "eel"]>(a) }"""
+    onnx.save(of_ml(text), "maps.onnx")
+    result = run("maps.onnx", "-i", "a.npy", "-o", "out")
+    assert result.exit_code == 0, result.output
+    with np.load("out/y.npz") as stored:
+        assert stored["keys"].tolist() == ["cat", "dog", "eel"]
+        assert stored["values"].tolist() == A.tolist()
