@@ -9,6 +9,7 @@ import onnx
 
 from onnx_plaidml import tile
 from onnx_plaidml.dtypes import STRING, Array
+from onnx_plaidml.graph import Node
 from onnx_plaidml.graph.conversion import convert
 from onnx_plaidml.graph.tensors import TensorReader
 from onnx_plaidml.plan.survey import survey
@@ -87,9 +88,17 @@ def _constants(
     inputs = [*typed, *(onnx.ValueInfoProto(name=name) for name in untyped)]
     alone = protos.with_graph(model, onnx.GraphProto(node=graph.node, input=inputs))
     converted = convert(alone, reader)
-    known = survey(dataclasses.replace(converted, initializers={**outer, **weights}), {}).tensors
+    nodes = tuple(node for node in converted.nodes if not _makes_optional(node))
+    foldable = dataclasses.replace(converted, nodes=nodes, initializers={**outer, **weights})
+    known = survey(foldable, {}).tensors
     arrays = {name: t.array for name, t in known.items() if isinstance(t, tile.Constant)}
     return {name: array for name, array in arrays.items() if _can_be_stored(array)}
+
+
+def _makes_optional(node: Node) -> bool:
+    """In a run an optional is just its tensor, but in a model it is of another type."""
+    inner = (each for graph in node.subgraphs.values() for each in graph.nodes)
+    return node.operator == "Optional" or any(map(_makes_optional, inner))
 
 
 def _can_be_stored(array: Array) -> bool:

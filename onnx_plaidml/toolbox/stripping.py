@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from onnx_plaidml import limits, ops
-from onnx_plaidml.dtypes import Array, DType
+from onnx_plaidml.dtypes import FLOAT32, Array, DType
 from onnx_plaidml.errors import Error
 from onnx_plaidml.graph import Graph, Node, dtype_of
 from onnx_plaidml.plan.partition import needed_while_lowering
@@ -25,6 +25,13 @@ _POSITIVE_INPUTS: dict[str, tuple[int, ...]] = {
     "Sqrt": (0,),
 }
 _INTEGER_WEIGHTS: dict[str, tuple[int, ...]] = {"DequantizeLinear": (0,), "QLinearConv": (8,)}
+_LEARNT_ATTRIBUTES = {
+    *("coefficients", "intercepts", "support_vectors", "rho", "prob_a", "prob_b"),
+    *("scale", "offset", "imputed_value_floats"),
+    *("nodes_values", "nodes_splits", "nodes_hitrates", "base_values"),
+    *("class_weights", "target_weights", "leaf_weights"),
+}
+"""The weights of ai.onnx.ml's operators. Their other attributes are modes, keys and labels."""
 
 
 def strip(file: ModelFile, seed: int | None) -> tuple[list[int], list[int]]:
@@ -40,11 +47,23 @@ def strip(file: ModelFile, seed: int | None) -> tuple[list[int], list[int]]:
     structural |= {name.rpartition("/")[2] for name in structural if file.proto.functions}
     generator = np.random.default_rng(seed)
     replaced, kept = [], []
+    settings = {}
+    for attribute in _ml_attributes(file.proto):
+        cells = len(attribute.floats)
+        if attribute.name.removesuffix("_as_tensor") not in _LEARNT_ATTRIBUTES:
+            settings[id(attribute.t)] = attribute.t  # held, so that its id stays
+        elif cells > 1:
+            new = np.zeros(cells) if seed is None else _random([cells], FLOAT32, False, generator)
+            attribute.floats[:] = new.tolist()
+            replaced.append(cells)
+        elif cells:
+            kept.append(cells)
     for name, tensor in protos.tensors(file.proto):
         dtype, cells = dtype_of(tensor.data_type), math.prod(tensor.dims)
         is_quantised = "int" in dtype.name and (dtype.itemsize == 1 or name in biases)
         is_weight = "float" in dtype.name or dtype.kind == "c" or is_quantised
-        if not is_weight or cells <= 1 or (name in structural and cells <= _MOST_STRUCTURAL_CELLS):
+        decides_sizes = name in structural and cells <= _MOST_STRUCTURAL_CELLS
+        if not is_weight or cells <= 1 or decides_sizes or id(tensor) in settings:
             kept.append(cells)
             continue
         limits.require_room(tensor.dims, dtype)
@@ -61,10 +80,17 @@ def strip(file: ModelFile, seed: int | None) -> tuple[list[int], list[int]]:
     return replaced, kept
 
 
+def _nodes_in(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return protos.all_nodes(node for body in (model.graph, *model.functions) for node in body.node)
+
+
+def _ml_attributes(model: onnx.ModelProto) -> list[onnx.AttributeProto]:
+    return [a for node in _nodes_in(model) if node.domain == "ai.onnx.ml" for a in node.attribute]
+
+
 def _listed_floats_to_tensors(model: onnx.ModelProto) -> None:
-    bodies = (model.graph, *model.functions)
-    nodes = protos.all_nodes(node for body in bodies for node in body.node)
-    for attribute in (a for node in nodes if node.op_type == "Constant" for a in node.attribute):
+    constants = (node for node in _nodes_in(model) if node.op_type == "Constant")
+    for attribute in (a for node in constants for a in node.attribute):
         if attribute.name == "value_floats" and not attribute.ref_attr_name:
             tensor = onnx.numpy_helper.from_array(np.array(attribute.floats, np.float32))
             attribute.CopyFrom(onnx.helper.make_attribute("value", tensor))
@@ -79,9 +105,8 @@ def _random(
 ) -> Array:
     """Values that neither blow up nor die out from layer to layer."""
     if "int" in dtype.name:
-        return generator.integers(0, 2 if "2" in dtype.name[-2:] else 8, shape, np.int8).astype(
-            dtype
-        )
+        end = 2 if dtype.name.endswith("int2") else 8
+        return generator.integers(0, end, shape, np.int8).astype(dtype)
     array = generator.random(tuple(shape), np.float32)
     if is_positive:
         array += 0.5

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from onnx_plaidml import backend
 from onnx_plaidml.toolbox import files
-from tests.cli.models import IMAGE, branching, classifier
+from tests.cli.models import IMAGE, branching, classifier, of_ml
 from tests.support import assert_close, ints, oracle, parse, random
 
 WRITERS = ["infershape", "optimize", "strip", "convert", "extract --outputs scores"]
@@ -131,6 +131,19 @@ def test_optimize_keeps_what_is_not_constant_or_would_grow(cli):
     assert weights(written())["s"] == 7
 
 
+def test_optimize_does_not_turn_an_optional_into_a_tensor(cli):
+    model = parse(
+        """g () => (optional(float[2]) a, optional(float[2]) b) {
+            o = Optional(w) a = Identity(o)
+            b = If(yes) <then_branch = t () => (optional(float[2]) p) { p = Optional(w) },
+                         else_branch = e () => (optional(float[2]) q) { q = Optional(w) }> }""",
+        w=np.float32([1, 2]),
+        yes=np.array(True),
+    )
+    cli("optimize m.onnx -o o.onnx", model)
+    assert [each.tolist() for each in oracle(written(), {})] == [[1, 2], [1, 2]]
+
+
 @pytest.mark.parametrize("opset", [9, 17])
 def test_optimize_folds_the_weights_of_old_models(cli, opset):
     text = "g (float[2] x, float[2] w) => (float[2] y) { v = Neg(w) y = Add(x, v) }"
@@ -163,6 +176,31 @@ def test_strip_replaces_weights_and_leaves_a_model_that_runs(cli, option):
     for before, after in zip(old, new, strict=True):
         assert before.shape == after.shape and np.isfinite(after).all()
         assert (before != after).all() and after.any() == bool(option)
+
+
+@pytest.mark.parametrize("option", ["", "--random"])
+def test_strip_replaces_what_ml_operators_have_learnt_and_keeps_their_settings(cli, option):
+    model = of_ml(
+        """g (float[3, 2] x) => (float[3, 1] line, float[3, 1] svm, float[3, 1] tree) {
+            line = ai.onnx.ml.LinearRegressor<coefficients = [7.0, 8.0]>(x)
+            svm = ai.onnx.ml.SVMRegressor<
+                support_vectors = [7.0, 8.0, 9.0, 6.0], coefficients = [7.0, 8.0], rho = [0.5],
+                n_supports = 2, kernel_type = "RBF", kernel_params = [0.5, 0.0, 3.0]>(x)
+            tree = ai.onnx.ml.TreeEnsemble<
+                n_targets = 1, tree_roots = [0], nodes_featureids = [0, 1],
+                nodes_modes = uint8[2] {1, 6}, membership_values = float[3] {1, 2, nan},
+                nodes_splits = float[2] {7, 8}, leaf_weights = float[3] {7, 8, 9},
+                nodes_truenodeids = [1, 0], nodes_trueleafs = [0, 1], leaf_targetids = [0, 0, 0],
+                nodes_falsenodeids = [2, 1], nodes_falseleafs = [1, 1]>(x) }"""
+    )
+    report = cli(f"strip m.onnx -o o.onnx --json {option}", model)
+    old, new = ([a for n in m.graph.node for a in n.attribute] for m in (model, written()))
+    changed = [a.name for a, b in zip(old, new, strict=True) if str(a) != str(b)]
+    assert changed == [
+        *("coefficients", "support_vectors", "coefficients", "nodes_splits", "leaf_weights")
+    ]
+    assert report["replaced_values"] == 13
+    assert not cli("nan o.onnx --json")["first"]
 
 
 @pytest.mark.parametrize("suffix", ["json", "onnxtxt", "textproto"])
