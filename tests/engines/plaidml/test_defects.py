@@ -63,6 +63,14 @@ def literals_fold_a_tensor_away(a, b):
     return [a * 0.0, tile.full(a.shape, 1.5, a.dtype), tile.cast(b, a.dtype) + 0.0]
 
 
+@defect(SIGNED, SIGNED[::-1].copy(), SIGNED.astype(np.int8), SIGNED.astype(np.int64))
+def bits_lose_their_sign_in_a_cast(a, b, narrow, wide):
+    largest = tile.reduce(Aggregate.MAX, tile.minimum(a, -3), [0])
+    halved = tile.apply(Function.SHIFT_RIGHT, a, abs(b))
+    bits = a ^ b, a | b, ~narrow, tile.reshape(wide & (wide - 1), (2, 3)), largest, halved
+    return [*(tile.cast(x, dtypes.FLOAT32) for x in bits), tile.cast(~b, dtypes.INT64)]
+
+
 @defect(whole(4, 4))
 def one_tensor_twice_in_a_product(a):
     return [matrix_product(a, a), matrix_product(a + a, a + a)]

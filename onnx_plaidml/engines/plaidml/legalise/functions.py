@@ -76,6 +76,16 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
     return where(zero, 0, where(minus_one, -a, a / where(_or(zero, minus_one), 1, b)))
 
 
+def _bitwise(function: F) -> Callable[[Tensor, Tensor], Tensor]:
+    """A cast takes the result for unsigned, unless arithmetic comes between them."""
+
+    def with_sign(a: Tensor, b: Tensor) -> Tensor:
+        bits = tile.apply(function, a, b)
+        return bits + 0 if bits.dtype.kind == "i" else bits
+
+    return with_sign
+
+
 def _shift(function: F, a: Tensor, count: Tensor) -> Tensor:
     width = 8 * a.dtype.itemsize
     fits = tile.cast(count, dtypes.unsigned_like(count.dtype)) < width
@@ -179,7 +189,8 @@ _ON_INTEGERS: _Rules = {
     **_ON_NUMBERS,
     F.DIV: _divide,
     F.REM: lambda a, b: where(equal(b, 0), 0, a - _divide(a, b) * b),
-    F.NOT: lambda a: a ^ tile.constant(~np.zeros((), a.dtype)),
+    **{function: _bitwise(function) for function in (F.AND, F.OR, F.XOR)},
+    F.NOT: lambda a: _bitwise(F.XOR)(a, tile.constant(~np.zeros((), a.dtype))),
     F.SHIFT_LEFT: lambda a, b: _shift(F.SHIFT_LEFT, a, b),
     F.SHIFT_RIGHT: lambda a, b: _shift(F.SHIFT_RIGHT, a, b),
 }
