@@ -1,4 +1,4 @@
-"""Turn a value that reads only constants into a constant buffer of its own."""
+"""Turn a value that reads only constants into a recipe, or a constant buffer of its own."""
 
 import functools
 import math
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.recipes import Recipe, Strided
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.tables import FUNCTIONS, Formula, Tabulated
 from onnx_plaidml.compiler.ir.values import Buffer, Value
@@ -21,8 +22,20 @@ class _NotConstant(Exception):
 
 
 def is_constant(value: Value) -> bool:
-    loads = (part for part in v.subvalues(value) if isinstance(part, v.Load))
-    return not value.is_variable and all(load.buffer.contents for load in loads)
+    return not value.is_variable and all(load.buffer.contents for load in v.loads_in(value))
+
+
+def constant_cells(value: Value, axes: Sequence[Index]) -> Recipe | None:
+    """If `value` is a plain read of a constant, its cells for all of `axes`."""
+    if not isinstance(value, v.Load) or not (contents := value.buffer.contents):
+        return None
+    offset = integers.substitute(value.address, dict.fromkeys(axes, 0))
+    steps = [algebra.coefficient(value.address, axis) for axis in axes]
+    numbers = [offset, *steps, *(axis.extent for axis in axes)]
+    if not all(isinstance(number, int) for number in numbers):
+        return None
+    shape = tuple(int(axis.extent) for axis in axes)
+    return Strided(contents, int(offset), shape, tuple(int(step or 0) for step in steps))
 
 
 def tabulated(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.recipes import ask
-from onnx_plaidml.compiler.ir.values import Value
+from onnx_plaidml.compiler.ir.values import Value, is_call
 from onnx_plaidml.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from onnx_plaidml.tile import Function as F
 
@@ -72,8 +72,7 @@ def bytes_in(factor: Value) -> Value | None:
 
 def reads_codes(value: Value) -> bool:
     """Whether it reads constant bytes."""
-    loads = (part for part in v.subvalues(value) if isinstance(part, v.Load))
-    return any(load.dtype.itemsize == 1 and load.buffer.contents for load in loads)
+    return any(load.dtype.itemsize == 1 and load.buffer.contents for load in v.loads_in(value))
 
 
 def extremes(value: Value) -> tuple[int, int]:
@@ -111,10 +110,6 @@ def plus(value: Value, number: int) -> Value:
 
 def is_zero(value: Value) -> bool:
     return value is v.literal(0, value.dtype)
-
-
-def is_call(value: Value, *functions: F) -> bool:
-    return isinstance(value, v.Call) and value.function in functions
 
 
 def _padded(form: Affine, conditions: v.Conditions) -> Affine | None:

@@ -67,7 +67,7 @@ class Stage:
 
     @functools.cached_property
     def loads(self) -> Sequence[v.Load]:
-        return [value for value in v.subvalues(*self.values) if isinstance(value, v.Load)]
+        return v.loads_in(*self.values)
 
     @functools.cached_property
     def tables(self) -> frozenset[Buffer]:
@@ -76,8 +76,8 @@ class Stage:
             self.address,
             *(size for value in v.subvalues(*self.values) for size in value.sizes),
         ]
-        values = v.subvalues(*(atom.value for size in sizes for atom in v.lookups_in(size)))
-        return frozenset(value.buffer for value in values if isinstance(value, v.Load))
+        loads = v.loads_in(*(atom.value for size in sizes for atom in v.lookups_in(size)))
+        return frozenset(load.buffer for load in loads)
 
     @functools.cached_property
     def buffers_read(self) -> frozenset[Buffer]:

@@ -94,6 +94,10 @@ class Value(metaclass=_Interned):
     def rebuilt(self, parts: Sequence[Value], sizes: Sequence[Size]) -> Value:
         return self
 
+    def with_parts(self, change: Callable[[Value], Value]) -> Value:
+        parts = tuple(map(change, self.parts))
+        return self if parts == self.parts else self.rebuilt(parts, self.sizes)
+
     __add__, __radd__ = _binary(Function.ADD), _binary(Function.ADD, True)
     __sub__, __rsub__ = _binary(Function.SUB), _binary(Function.SUB, True)
     __mul__, __rmul__ = _binary(Function.MUL), _binary(Function.MUL, True)
@@ -289,6 +293,10 @@ def call(function: Function, *operands: Value | float) -> Value:
     return Call(function, BOOL if function in COMPARISONS else dtype, arguments)
 
 
+def is_call(value: Value, *functions: Function) -> bool:
+    return isinstance(value, Call) and value.function in functions
+
+
 def cast(value: Value, dtype: DType) -> Value:
     return value if value.dtype == dtype else Call(Function.CAST, dtype, (value,))
 
@@ -349,10 +357,7 @@ def replace(value: Value, replacements: Mapping[Value, Value]) -> Value:
     """Replace parts of an expression. Looked-up positions stay as they are."""
 
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
-        if value in replacements:
-            return replacements[value]
-        parts = tuple(map(visit, value.parts))
-        return value if parts == value.parts else value.rebuilt(parts, value.sizes)
+        return replacements[value] if value in replacements else value.with_parts(visit)
 
     return transform(value, rule)
 
@@ -379,3 +384,7 @@ def subvalues(*roots: Value) -> list[Value]:
                 found[part] = None
                 waiting.append(part)
     return list(found)
+
+
+def loads_in(*roots: Value) -> list[Load]:
+    return [value for value in subvalues(*roots) if isinstance(value, Load)]

@@ -12,8 +12,8 @@ import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.stages import GAP, LEAST_GAP, Attention, Repeat, Stage, Step
-from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.lower.dataflow import Dataflow, as_stored, cell_at, is_call
+from onnx_plaidml.compiler.ir.values import Buffer, Value, is_call
+from onnx_plaidml.compiler.lower.dataflow import Dataflow, as_stored, cell_at
 from onnx_plaidml.compiler.lower.elementary import normal_exp
 from onnx_plaidml.compiler.lower.softmax_weights import NoMatch, head_axis, require, softmax_in
 from onnx_plaidml.dtypes import FLOAT32
@@ -71,7 +71,7 @@ def _products_of_powers(stages: Sequence[Stage]) -> list[tuple[Stage, int]]:
         has_maximum |= reduction.aggregate is Aggregate.MAX
         if len(reduction.factors) == 2 and len(reduction.axes) == 1 and reduction.dtype == FLOAT32:
             for number, factor in enumerate(reduction.factors):
-                if any(load.buffer in powers for load in _loads(factor)):
+                if any(load.buffer in powers for load in v.loads_in(factor)):
                     found.append((stage, number))
     return found
 
@@ -158,7 +158,7 @@ class _Fuser:
 
     def _through_copies(self, factor: Value, axes: Sequence[Index], opened: list[Stage]) -> Value:
         """Read the source of a copy that only moves, casts, scales or clears."""
-        while len(loads := [x for x in _loads(factor) if x.indexes]) == 1:
+        while len(loads := [x for x in v.loads_in(factor) if x.indexes]) == 1:
             stage = self._flow.only_reader(loads[0].buffer) and self._flow.source(loads[0])
             if not stage or id(self._flow.writers[stage.buffer]) in self._fused:
                 break
@@ -193,10 +193,9 @@ class _Fuser:
         def is_square(value: Value) -> bool:
             return key in value.indexes and not value.indexes.isdisjoint(rows)
 
-        def rule(value: Value, visit: Callable[[Value], Value], depth: int = 0) -> Value:
+        def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
             if not isinstance(value, v.Load):
-                parts = tuple(map(visit, value.parts))
-                return value if parts == value.parts else value.rebuilt(parts, value.sizes)
+                return value.with_parts(visit)
             if (uniform := _uniform(value)) is not None:
                 return uniform
             stage = self._flow.source(value) if is_square(value) else None
@@ -204,14 +203,10 @@ class _Fuser:
                 return value
             opened.append(stage)
             formula = visit(stage.value)
-            is_light = sum(map(is_square, _loads(formula))) <= 1 and _is_cheap(formula)
+            is_light = sum(map(is_square, v.loads_in(formula))) <= 1 and _is_cheap(formula)
             return formula if is_light else value
 
         return v.transform(score, rule)
-
-
-def _loads(value: Value) -> list[v.Load]:
-    return [part for part in v.subvalues(value) if isinstance(part, v.Load)]
 
 
 def _is_copy(value: Value, axes: Sequence[Index]) -> bool:
@@ -247,7 +242,7 @@ def _uniform(load: v.Load) -> Value | None:
 
 def _with_groups(axes: Sequence[Index], *shared: Value) -> tuple[list[Index], dict[Index, Size]]:
     """Split an axis of heads in two, if neighbouring heads have the same keys and values."""
-    addresses = (load.address for value in shared for load in _loads(value))
+    addresses = (load.address for value in shared for load in v.loads_in(value))
     atoms = (atom for address in addresses if isinstance(address, Poly) for atom in address.atoms())
     for atom in sorted(atom for atom in atoms if isinstance(atom, Quotient)):
         heads, size = atom.left, atom.right

@@ -11,7 +11,7 @@ from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.module import Cache
 from onnx_plaidml.compiler.ir.stages import Stage, Step
 from onnx_plaidml.compiler.ir.values import Buffer
-from onnx_plaidml.compiler.lower.formulas import Place
+from onnx_plaidml.compiler.lower.places import Place
 from onnx_plaidml.tile import Function, Program, ceil_divide, product
 from onnx_plaidml.tile import tensors as t
 from onnx_plaidml.tile.precision import is_narrow

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.stages import Stage, Step, stages_in
-from onnx_plaidml.compiler.ir.values import Buffer, Value
+from onnx_plaidml.compiler.ir.values import Buffer, Value, is_call
 from onnx_plaidml.tile import Function, Index, Size, total
 from onnx_plaidml.tile.algebra import Remainder, bounds, coefficient
 from onnx_plaidml.tile.integers import Poly, as_poly, indexes_in
@@ -67,10 +67,6 @@ def as_stored(value: Value, buffer: Buffer) -> Value:
     if dtypes.widened(buffer.dtype) == buffer.dtype or is_rounded:
         return v.cast(value, buffer.dtype)
     return v.Call(Function.CAST, buffer.dtype, (value,))
-
-
-def is_call(value: Value, *functions: Function) -> bool:
-    return isinstance(value, v.Call) and value.function in functions
 
 
 def cell_at(

@@ -43,11 +43,10 @@ def inline_functions(steps: Sequence[Step], rounds_vectors: bool = False) -> lis
 
 def _inlined(value: Value, kept: Sequence[Function]) -> Value:
     def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
-        parts = tuple(map(visit, value.parts))
         function = value.function if isinstance(value, v.Call) else None
         if function in FORMS and function not in kept and dtypes.widened(value.dtype) == FLOAT32:
-            return FORMS[function](v.cast(parts[0], FLOAT32))
-        return value if parts == value.parts else value.rebuilt(parts, value.sizes)
+            return FORMS[function](v.cast(visit(value.parts[0]), FLOAT32))
+        return value.with_parts(visit)
 
     return v.transform(value, rule)
 

@@ -338,8 +338,8 @@ def _reshaped(cell: Shape, shape: Shape, other: Shape) -> Shape:
 
 def _rounded(value: Value, dtype: DType) -> Value:
     """A 16-bit float without the extra digits that a kernel carries it with."""
-    is_exact = isinstance(value, v.Load | v.Literal) or (
-        isinstance(value, v.Call) and value.function in (Function.CAST, Function.BITCAST)
+    is_exact = isinstance(value, v.Load | v.Literal) or v.is_call(
+        value, Function.CAST, Function.BITCAST
     )
     if dtypes.widened(dtype) == dtype or (is_exact and value.dtype == dtype):
         return value

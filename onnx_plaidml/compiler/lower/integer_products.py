@@ -110,7 +110,7 @@ def _vanishes(zero: Value, axes: Sequence[Index]) -> bool:
 def _folded(value: Value, axes: Sequence[Index]) -> Value:
     """One table for a formula of constants, unless it varies with both rows and columns."""
     used = _used(value, axes)
-    is_small = any(x.indexes == {*used} for x in v.subvalues(value) if isinstance(x, v.Load))
+    is_small = any(x.indexes == {*used} for x in v.loads_in(value))
     return (value.parts and is_small and is_constant(value) and tabulated(value, used)) or value
 
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.stages import (
-    Stage,
-    Step,
-)
+from onnx_plaidml.compiler.ir.stages import Stage, Step
 from onnx_plaidml.compiler.ir.values import Buffer
 from onnx_plaidml.compiler.lower.places import Place
 from onnx_plaidml.tile import Index, Size

@@ -47,7 +47,7 @@ def _operands(stage: Stage) -> list[v.Load]:
         return []
     if estimate(product(axis.extent for axis in reduction.axes)) < _FEWEST_TERMS:
         return []
-    return [value for value in v.subvalues(*reduction.factors) if isinstance(value, v.Load)]
+    return v.loads_in(*reduction.factors)
 
 
 def _fits(buffer: Buffer) -> bool:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.recipes import Joined, Recipe, Strided
+from onnx_plaidml.compiler.ir.constants import constant_cells
+from onnx_plaidml.compiler.ir.recipes import Joined, Recipe
 from onnx_plaidml.compiler.ir.stages import Attention, Stage, Step, stages_in
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.lower.dataflow import Dataflow
 from onnx_plaidml.tile import Index, Size, product
-from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.sizes import ravel
 
 _MOST_STAGES_BETWEEN = 6
@@ -69,8 +69,7 @@ def _is_plain(step: Step) -> bool:
 
 def _sources(attention: Attention, writers: Mapping[Buffer, Sequence[Stage]]) -> set[Buffer]:
     """The buffers that its operands come from, as far back as the nearest products."""
-    operands = v.subvalues(attention.queries, attention.keys, attention.values)
-    found = {value.buffer for value in operands if isinstance(value, v.Load)}
+    found = {x.buffer for x in v.loads_in(attention.queries, attention.keys, attention.values)}
     for _ in range(_MOST_STAGES_BETWEEN):
         stages = [stage for buffer in found for stage in writers.get(buffer, ())]
         found = found.union(*(s.buffers_read for s in stages if s.multiplications == 0))
@@ -84,27 +83,12 @@ def _projection(stage: Stage) -> _Projection | None:
         return None
     column = stage.axes[-1]
     data, weights = sorted(reduction.factors, key=lambda factor: column in factor.indexes)
-    cells = _constant(weights, (*reduction.axes, column))
+    cells = constant_cells(weights, (*reduction.axes, column))
     fills = stage.address == ravel(stage.axes, shape) and stage.buffer.size == product(shape)
     if cells is None or not fills or column in data.indexes or stage.tables:
         return None
-    is_alone = all(_constant(load, [column]) for load in _loads(stage.value))
+    is_alone = all(constant_cells(load, [column]) for load in v.loads_in(stage.value))
     return _Projection(stage, data, cells) if is_alone else None
-
-
-def _constant(value: Value, axes: Sequence[Index]) -> Recipe | None:
-    """The cells of a plain read of a constant along these axes, if it has no others."""
-    if not isinstance(value, v.Load) or not value.buffer.contents:
-        return None
-    steps = [coefficient(value.address, axis) for axis in axes]
-    strides = tuple(step for step in steps if isinstance(step, int))
-    shape = tuple(axis.extent for axis in axes if isinstance(axis.extent, int))
-    if min(len(strides), len(shape)) < len(axes):
-        return None
-    offset = value.address - sum(axis * step for axis, step in zip(axes, strides, strict=True))
-    return (
-        Strided(value.buffer.contents, offset, shape, strides) if isinstance(offset, int) else None
-    )
 
 
 def _joined(group: Sequence[_Projection], moves: dict[Buffer, Callable[[Size], Value]]) -> Stage:
@@ -141,12 +125,12 @@ def _joined(group: Sequence[_Projection], moves: dict[Buffer, Callable[[Size], V
 
 def _shared_epilogue(group: Sequence[_Projection], column: Index) -> Value | None:
     """One formula with joined constants, if theirs differ in nothing else."""
-    loads = [_loads(p.stage.value) for p in group]
+    loads = [v.loads_in(p.stage.value) for p in group]
     if len({tuple(load.dtype for load in own) for own in loads}) > 1:
         return None
     joined = []
     for alike in zip(*loads, strict=True):
-        parts = (_constant(x, p.stage.axes[-1:]) for x, p in zip(alike, group, strict=True))
+        parts = (constant_cells(x, p.stage.axes[-1:]) for x, p in zip(alike, group, strict=True))
         contents = Joined(tuple(filter(None, parts)))
         joined.append(v.load(Buffer(alike[0].dtype, column.extent, contents), column))
     value, *others = (
@@ -172,7 +156,3 @@ def _reading(step: Step, moves: Mapping[Buffer, Callable[[Size], Value]]) -> Ste
     loads = (load for stage in stages_in([step]) for load in stage.loads)
     moved: dict[Value, Value] = {x: moves[x.buffer](x.address) for x in loads if x.buffer in moves}
     return step.with_values(lambda value: v.replace(value, moved)) if moved else step
-
-
-def _loads(value: Value) -> list[v.Load]:
-    return [part for part in v.subvalues(value) if isinstance(part, v.Load)]

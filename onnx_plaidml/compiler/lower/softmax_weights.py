@@ -10,8 +10,8 @@ from typing import NamedTuple
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.stages import LEAST_TOP, MIXED, PRODUCT, TOP, TOTAL, Stage
-from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.lower.dataflow import Dataflow, is_call
+from onnx_plaidml.compiler.ir.values import Buffer, Value, is_call
+from onnx_plaidml.compiler.lower.dataflow import Dataflow
 from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.tile import Aggregate, Index, Size, product
 from onnx_plaidml.tile import Function as F
@@ -165,14 +165,14 @@ class _Reader:
                 return scored
             if isinstance(value, v.Load) and value.buffer in self._scores:
                 return visit(_required(self._source(value)).value)
-            return _with_parts(value, visit)
+            return value.with_parts(visit)
 
         return channel, queries, keys, v.cast(v.transform(score, rule), FLOAT32)
 
     def _path_to_product(self, value: Value, indexes: frozenset[Index], depth: int) -> list[v.Load]:
         """Loads that each have a cell for every score, the last of them from a product."""
-        for load in v.subvalues(value):
-            if not isinstance(load, v.Load) or load.indexes != indexes or not depth:
+        for load in v.loads_in(value):
+            if load.indexes != indexes or not depth:
                 continue
             writer = self._flow.writers.get(load.buffer)
             if writer and writer.reduction and len(writer.reduction.factors) == 2:
@@ -189,7 +189,7 @@ class _Reader:
 
         def rule(value: Value, visit: Callable[[Value], Value]) -> Value:
             if not isinstance(value, v.Load) or value.buffer not in self._scores:
-                return _with_parts(value, visit)
+                return value.with_parts(visit)
             stage = _required(self._source(value, self._key))
             if not (reduction := stage.reduction):
                 return visit(stage.value)
@@ -209,11 +209,6 @@ def _required(stage: Stage | None) -> Stage:
     if stage is None:
         raise NoMatch
     return stage
-
-
-def _with_parts(value: Value, visit: Callable[[Value], Value]) -> Value:
-    parts = tuple(map(visit, value.parts))
-    return value if parts == value.parts else value.rebuilt(parts, value.sizes)
 
 
 def _is_single(value: Value) -> bool:

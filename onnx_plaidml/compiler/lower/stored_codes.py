@@ -84,7 +84,7 @@ class _Pass:
         for step in self._steps:
             if isinstance(step, Repeat):
                 body = _Pass(step.body, self._program, self._ports, self._target).steps()
-                yield dataclasses.replace(step, body=list(body))
+                yield step.with_body(body)
             elif isinstance(step, Stage):
                 is_flipped = not self._flipped.keys().isdisjoint(step.buffers_read)
                 stage = step.with_loads(self._unflipped) if is_flipped else step
@@ -102,7 +102,7 @@ class _Pass:
             return [with_plain_weights(decoding, self._target)]
         if integers := as_integers(decoding, self._target):
             return integers
-        multiplied = {x.buffer for x in v.subvalues(*factors) if isinstance(x, v.Load)}
+        multiplied = {x.buffer for x in v.loads_in(*factors)}
         missing = [b for b in read if b in multiplied and b not in self._decoded]
         self._decoded.update(missing)
         stage = self._decoding(stage, [buffer for buffer in read if buffer not in multiplied])
@@ -167,13 +167,12 @@ class _Pass:
             other
             for pair in pairs
             for factor, other in (pair, pair[::-1])
-            if any(isinstance(x, v.Load) and x.buffer is buffer for x in v.subvalues(factor))
+            if any(x.buffer is buffer for x in v.loads_in(factor))
         ]
 
     def _lasts(self, values: Sequence[Value]) -> bool:
         """Whether a later stage gets the same from these formulas."""
-        loads = (x for x in v.subvalues(*values) if isinstance(x, v.Load))
-        is_fixed = self._changing.isdisjoint(load.buffer for load in loads)
+        is_fixed = self._changing.isdisjoint(load.buffer for load in v.loads_in(*values))
         return is_fixed and not any(value.is_variable for value in values)
 
     def _may_be_codes(self, factor: Value) -> bool:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.constants import is_constant
-from onnx_plaidml.compiler.ir.decodings import BYTES, affine, extremes, is_call, plus, reads_codes
-from onnx_plaidml.compiler.ir.values import Value
+from onnx_plaidml.compiler.ir.decodings import BYTES, affine, extremes, plus, reads_codes
+from onnx_plaidml.compiler.ir.values import Value, is_call
 from onnx_plaidml.compiler.schedules.common.panels import Panels, pack
 from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.dtypes import FLOAT32, INT32, UINT8

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.constants import constant_cells
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
 from onnx_plaidml.compiler.ir.recipes import Recipe, Transformed, ask
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Buffer
-from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
+from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.common.vectors import has_unit_stride
 from onnx_plaidml.compiler.schedules.common.winograd_transforms import TRANSFORMS, Transform
 from onnx_plaidml.compiler.target import Target

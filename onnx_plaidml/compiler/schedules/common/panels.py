@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.constants import stored
+from onnx_plaidml.compiler.ir.constants import constant_cells, stored
 from onnx_plaidml.compiler.ir.recipes import InPanels
 from onnx_plaidml.compiler.ir.stages import Stage
 from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
+from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.tile import Index, Size, ceil_divide, product
 from onnx_plaidml.tile.sizes import ravel
 

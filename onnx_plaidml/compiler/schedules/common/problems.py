@@ -64,10 +64,9 @@ def _outline(stage: Stage) -> Any:
     """The loops, and how the main reads move with each."""
     indexes = _indexes(stage)
     reads = []
-    for value in v.subvalues(*(stage.reduction.factors if stage.reduction else [stage.value])):
-        if isinstance(value, v.Load):
-            steps = (coefficient(value.address, index) for index in indexes)
-            strides = [None if step is None else estimate(step) for step in steps]
-            reads.append((value.dtype.name, bool(value.buffer.contents), strides))
+    for load in v.loads_in(*(stage.reduction.factors if stage.reduction else [stage.value])):
+        steps = (coefficient(load.address, index) for index in indexes)
+        strides = [None if step is None else estimate(step) for step in steps]
+        reads.append((load.dtype.name, bool(load.buffer.contents), strides))
     extents = [estimate(index.extent) for index in indexes]
     return stage.buffer.dtype.name, len(stage.axes), extents, reads

@@ -1,15 +1,13 @@
 """Recognise the stages that are matrix-shaped contractions, convolution included."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.constants import is_constant
+from onnx_plaidml.compiler.ir.constants import constant_cells, is_constant
 from onnx_plaidml.compiler.ir.decodings import bytes_in, reads_codes
-from onnx_plaidml.compiler.ir.recipes import Recipe, Strided
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Value
-from onnx_plaidml.tile import Index, Size, integers, product
+from onnx_plaidml.tile import Index, Size, product
 from onnx_plaidml.tile.algebra import coefficient
 from onnx_plaidml.tile.sizes import estimate
 
@@ -76,16 +74,3 @@ def _stride(factor: Value, axis: Index) -> float:
     inside = factor.inside if isinstance(factor, v.Guarded) else factor
     step = coefficient(inside.address, axis) if isinstance(inside, v.Load) else None
     return float("inf") if step is None else abs(estimate(step))
-
-
-def constant_cells(value: Value, axes: Sequence[Index]) -> Recipe | None:
-    """If `value` is a plain read of a constant, its cells for all of `axes`."""
-    if not isinstance(value, v.Load) or not (contents := value.buffer.contents):
-        return None
-    offset = integers.substitute(value.address, dict.fromkeys(axes, 0))
-    steps = [coefficient(value.address, axis) for axis in axes]
-    numbers = [offset, *steps, *(axis.extent for axis in axes)]
-    if not all(isinstance(number, int) for number in numbers):
-        return None
-    shape = tuple(int(axis.extent) for axis in axes)
-    return Strided(contents, int(offset), shape, tuple(int(step or 0) for step in steps))

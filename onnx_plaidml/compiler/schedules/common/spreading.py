@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
 from onnx_plaidml.compiler.ir.stages import Stage
-from onnx_plaidml.compiler.schedules.common.vectors import has_unit_stride, vectorise
+from onnx_plaidml.compiler.schedules.common.vectors import has_unit_stride, lane_of, vectorise
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
 from onnx_plaidml.tile.integers import Operation, Poly
@@ -93,7 +93,7 @@ def store_run(
         k.store(stage.buffer, integers.substitute(stage.address, {axis: at}), value, lanes)
         return
     for lane in range(lanes):
-        single = v.Lanes(value, (lane,)) if value.lanes > 1 else value
+        single = lane_of(value, lane)
         k.store(stage.buffer, integers.substitute(stage.address, {axis: at + lane}), single)
 
 

@@ -1,42 +1,34 @@
 """Attention on a CPU: a work item takes some rows past all the keys, one block after another.
 
-It packs each block's keys and values into panels. A register tile of rows then gets its scores,
-turns them into weights and adds the weighted values to its sums, all within the core's cache.
+A block's keys and values are packed, or read in place. A register tile of rows then gets its
+scores, turns them into weights and adds the weighted values to its sums, all in the core's cache.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
 from onnx_plaidml.compiler.ir.stages import PRODUCT, Attention
-from onnx_plaidml.compiler.ir.values import Buffer, Value
+from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.compiler.schedules.common import attending
 from onnx_plaidml.compiler.schedules.common.attending import BOUND, HIDDEN, ZERO, Share, base_of
 from onnx_plaidml.compiler.schedules.common.spreading import vector_runs
-from onnx_plaidml.compiler.schedules.common.vectors import (
-    across_lanes,
-    is_contiguous,
-    lane_of,
-    vectorise,
-)
+from onnx_plaidml.compiler.schedules.common.vectors import across_lanes, vectorise
 from onnx_plaidml.compiler.schedules.cpu.attention_blocks import (
     FEW_ROWS,
     Blocks,
     choose_blocks,
-    keys_in_block,
     part_length,
     reads_in_place,
 )
 from onnx_plaidml.compiler.schedules.cpu.attention_in_place import BlockInPlace, for_one_token
+from onnx_plaidml.compiler.schedules.cpu.attention_keys import KeyBlock
+from onnx_plaidml.compiler.schedules.cpu.attention_packed import PackedBlock
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.dtypes import FLOAT32, INT32
+from onnx_plaidml.dtypes import FLOAT32
 from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, least
 from onnx_plaidml.tile import Function as F
-
-_QUAD = 4
-"""Processors shuffle fastest within four lanes."""
 
 
 def schedule(attention: Attention, target: Target) -> list[Kernel]:
@@ -66,165 +58,15 @@ def _kernels(attention: Attention, target: Target) -> list[Kernel]:
     rows.begin(is_bounded=ceiling is not None)
     with k.loop("turn", *share.blocks(b.keys(lanes))) as turn:
         number = share.block(turn, b.keys(lanes), rows.first if ceiling else None)
-        kind = BlockInPlace if reads_in_place(attention, b, lanes) else _Block
-        block: _AnyBlock = kind(k, attention, share, b, lanes, number)
-        largest = block.largest() if ceiling and isinstance(block, _Block) else None
+        kind = BlockInPlace if reads_in_place(attention, b, lanes) else PackedBlock
+        block = kind(k, attention, share, b, lanes, number)
+        largest = block.largest() if ceiling and isinstance(block, PackedBlock) else None
         with k.loop("tile", rows.tiles, b.tiles) as tile:
             is_seen = rows.sees(tile, block, ceiling, largest) if ceiling and largest else ()
             with k.when(is_seen):
                 rows.attend(tile, block)
     rows.finish()
     return share.kernels(lanes)
-
-
-class _Block:
-    """Keys as [panel, channel, key], and values as [panel, key, column].
-
-    Keys past the end repeat the last one. Columns past the end are zero.
-    """
-
-    def __init__(
-        self,
-        k: KernelBuilder,
-        attention: Attention,
-        share: Share,
-        b: Blocks,
-        lanes: int,
-        number: Size,
-    ) -> None:
-        self._k, self._attention, self._b, self._lanes = k, attention, b, lanes
-        self.length = b.keys(lanes)
-        self.first = number * self.length
-        self.count = keys_in_block(k, attention, self.first, self.length)
-        self._channels, self._columns = int(attention.channel.extent), b.columns(attention, lanes)
-        self._key_width, self._column_width = b.key_vectors * lanes, b.column_vectors * lanes
-        self.panels = ceil_divide(self.count, self._key_width)
-        self.keys = k.private(FLOAT32, self.length * self._channels)
-        self.values = k.private(FLOAT32, self.length * self._columns)
-        self._pack_keys(v.substitute(attention.keys, share.batch), b.key_vectors)
-        self._pack_values(v.substitute(attention.values, share.batch))
-
-    def multiply(self, queries: Buffer, scores: Buffer) -> None:
-        """Store the products of one tile of rows with all the keys."""
-        k, width, channels = self._k, self._key_width, self._channels
-        with k.loop("panel", self.panels, self._b.panels) as panel:
-            keys = k.pointer(self.keys, panel * channels * width), self._b.key_vectors
-            for row, at, products in self._tile((queries, channels), keys, channels, channels):
-                k.store(scores, row * self.length + panel * width + at, products)
-
-    def mix(self, weights: Buffer, panel: Size) -> list[tuple[int, int, Value]]:
-        """One panel of the weighted values, by row and column."""
-        start = panel * self.length * self._column_width
-        values = self._k.pointer(self.values, start), self._b.column_vectors
-        return self._tile((weights, self.length), values, self.count, self.length)
-
-    def largest(self) -> Value:
-        """The `magnitude` of all its keys and values."""
-        k, lanes = self._k, self._lanes
-        most = k.variable("largest", v.literal(0, INT32), lanes)
-
-        def include(cells: Buffer, start: Size, lines: Size, width: int, limit: int) -> None:
-            with k.loop("line", lines, limit) as line:
-                starts = (start + line * width + n for n in range(0, width, lanes))
-                sizes = [attending.magnitude(v.load(cells, at, lanes)) for at in starts]
-                k.assign(most, attending.greatest_of([*sizes, most]))
-
-        lines = self.panels * self._channels
-        include(self.keys, 0, lines, self._key_width, int(self.keys.size) // self._key_width)
-        with k.loop("panel", self._columns // self._column_width) as panel:
-            start = panel * self.length * self._column_width
-            include(self.values, start, self.count, self._column_width, self.length)
-        return k.variable("largest", across_lanes(Aggregate.MAX, most))
-
-    def _tile(
-        self, rows: tuple[Buffer, int], panel: tuple[Buffer, int], depth: Size, limit: int
-    ) -> list[tuple[int, int, Value]]:
-        """One register tile, by row and column. `rows` has a stride, and `panel` its vectors."""
-        k, lanes, (scalars, stride), (cells, vectors) = self._k, self._lanes, rows, panel
-        sums = [
-            (row, n * lanes, k.variable("sum", ZERO, lanes))
-            for row in range(self._b.rows)
-            for n in range(vectors)
-        ]
-        with k.loop("term", depth, limit) as term:
-            for row, at, total in sums:
-                vector = v.load(cells, term * vectors * lanes + at, lanes)
-                k.assign(total, v.MultiplyAdd(v.load(scalars, row * stride + term), vector, total))
-        return list(sums)
-
-    def _pack_keys(self, keys: Value, vectors: int) -> None:
-        k, attention, lanes, width = self._k, self._attention, self._lanes, self._key_width
-        key, channel = attention.key, attention.channel
-        with k.loop("keys", self.panels * vectors, self.length // lanes) as vector:
-            first = self.first + vector * lanes
-            start = vector // vectors * self._channels * width + vector % vectors * lanes
-            if is_contiguous(keys, key, lanes):
-                with k.when((key.extent - lanes - first,)), k.loops([channel]) as at:
-                    cells = vectorise(v.substitute(keys, at), key, first, lanes)
-                    k.store(self.keys, start + at[channel] * width, cells, lanes)
-                rest = k.when((first + lanes - key.extent - 1,))
-            else:
-                rest = k.when(())
-            with rest:
-                places = (least(first + n, key.extent - 1) for n in range(lanes))
-                lines = [v.substitute(keys, {key: k.let("key", p, key.extent)}) for p in places]
-                self._transpose(lines, start)
-
-    def _transpose(self, lines: Sequence[Value], start: Size) -> None:
-        k, channel, width = self._k, self._attention.channel, self._key_width
-        quads = self._channels // _QUAD if is_contiguous(lines[0], channel, _QUAD) else 0
-        if quads:
-            with k.loop("quad", quads) as quad:
-                pieces = [vectorise(line, channel, quad * _QUAD, _QUAD) for line in lines]
-                for n, cells in enumerate(_transposed(pieces)):
-                    k.store(self.keys, start + (quad * _QUAD + n) * width, cells)
-        if rest := self._channels - quads * _QUAD:
-            with k.loop("channel", rest) as past:
-                at = quads * _QUAD + past
-                cells = v.Vector(tuple(v.substitute(line, {channel: at}) for line in lines))
-                k.store(self.keys, start + at * width, cells)
-
-    def _pack_values(self, values: Value) -> None:
-        k, attention, lanes, width = self._k, self._attention, self._lanes, self._column_width
-        column, columns = attention.column, int(attention.column.extent)
-        with k.loop("key", self.count, self.length) as n:
-            line = v.substitute(
-                values, {attention.key: k.let("key", self.first + n, attention.key.extent)}
-            )
-
-            def place(at: Size) -> Size:
-                return (at // width * self.length + n) * width + at % width
-
-            for past in range(columns // lanes * lanes, self._columns, lanes):
-                k.store(self.values, place(past), ZERO, lanes)
-            whole = columns // width * width
-            if whole:
-                with k.loop("panel", whole // width, unrolled=whole <= 8 * lanes) as panel:
-                    for at in (panel * width + offset for offset in range(0, width, lanes)):
-                        k.store(self.values, place(at), vectorise(line, column, at, lanes), lanes)
-            for at, count in vector_runs(k, whole, columns - whole, width, lanes):
-                k.store(self.values, place(at), vectorise(line, column, at, count), count)
-
-
-_AnyBlock: TypeAlias = _Block | BlockInPlace
-
-
-def _transposed(pieces: Sequence[Value]) -> list[Value]:
-    """Four vectors that each have one lane of every piece."""
-
-    def mixed(pair: Sequence[Value], picks: Sequence[tuple[int, int]]) -> Value:
-        starts = range(0, len(pieces), _QUAD)
-        return v.Vector(tuple(lane_of(pair[side], at + n) for at in starts for side, n in picks))
-
-    joined = [
-        v.Vector(tuple(lane_of(piece, n) for piece in pieces[first::_QUAD] for n in range(_QUAD)))
-        for first in range(_QUAD)
-    ]
-    results = []
-    for n in (0, 2):
-        zipped = [mixed(joined[at:], [(0, n), (1, n), (0, n + 1), (1, n + 1)]) for at in (0, 2)]
-        results += [mixed(zipped, [(0, m), (0, m + 1), (1, m), (1, m + 1)]) for m in (0, 2)]
-    return results
 
 
 class _Rows:
@@ -263,7 +105,7 @@ class _Rows:
             k.store(self._totals, n * lanes, ZERO, lanes)
             k.store(self._tops, n, HIDDEN)
 
-    def sees(self, tile: Size, block: _AnyBlock, ceiling: Value, largest: Value) -> Value:
+    def sees(self, tile: Size, block: KeyBlock, ceiling: Value, largest: Value) -> Value:
         """Whether the block may matter to the tile. Its first cell usually settles that."""
         k, key = self._k, self._attention.key
 
@@ -286,7 +128,7 @@ class _Rows:
             k.assign(is_seen, is_seen | matters(most.result()))
         return is_seen
 
-    def attend(self, tile: Size, block: _AnyBlock) -> None:
+    def attend(self, tile: Size, block: KeyBlock) -> None:
         k, b, lanes, first = self._k, self._b, self._lanes, tile * self._b.rows
         block.multiply(k.pointer(self._queries, first * self._channels), self._scores)
         # Two loops, so that no row waits for its own maximum.
@@ -309,7 +151,7 @@ class _Rows:
             for at, count in vector_runs(k, 0, columns, columns, lanes):
                 attending.store(k, ending, v.load(self._sums, n * self._columns + at, count), at)
 
-    def _score(self, row: Size, n: Size, block: _AnyBlock) -> None:
+    def _score(self, row: Size, n: Size, block: KeyBlock) -> None:
         k, key, lanes, start = self._k, self._attention.key, self._lanes, row * block.length
         formula = attending.hoisted(k, self._of_row(self._attention.score, n), [key, PRODUCT])
         most = _Aggregator(k, Aggregate.MAX, HIDDEN, lanes)
@@ -324,7 +166,7 @@ class _Rows:
                 k.store(self._scores, start + block.count + past, HIDDEN)
         k.store(self._highest, row, v.call(F.MAX, most.result(), v.load(self._tops, n)))
 
-    def _weigh(self, row: Size, n: Size, block: _AnyBlock) -> None:
+    def _weigh(self, row: Size, n: Size, block: KeyBlock) -> None:
         k, attention, lanes = self._k, self._attention, self._lanes
         top = v.load(self._highest, row)
         base = k.variable("base", base_of(top))
@@ -341,7 +183,7 @@ class _Rows:
         k.store(self._shrinks, row, shrink)
         k.store(self._tops, n, top)
 
-    def _runs(self, block: _AnyBlock) -> Iterator[tuple[Size, int]]:
+    def _runs(self, block: KeyBlock) -> Iterator[tuple[Size, int]]:
         keys = self._attention.key.extent
         return vector_runs(self._k, 0, block.count, block.length, self._lanes, keys)
 

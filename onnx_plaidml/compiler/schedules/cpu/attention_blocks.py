@@ -4,11 +4,10 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from onnx_plaidml.compiler.ir.kernel import SCRATCH_BYTES, KernelBuilder
+from onnx_plaidml.compiler.ir.kernel import SCRATCH_BYTES
 from onnx_plaidml.compiler.ir.stages import Attention
 from onnx_plaidml.compiler.schedules.common.vectors import is_contiguous
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.tile import Size, least
 from onnx_plaidml.tile.sizes import estimate
 
 FEW_ROWS = 16
@@ -105,11 +104,6 @@ def reads_in_place(attention: Attention, b: Blocks, lanes: int) -> bool:
         and is_contiguous(attention.keys, channel, lanes)
         and is_contiguous(attention.values, column, lanes)
     )
-
-
-def keys_in_block(k: KernelBuilder, attention: Attention, first: Size, length: int) -> Size:
-    keys = attention.key.extent
-    return length if keys % length == 0 else k.let("keys", least(keys - first, length), length + 1)
 
 
 def _has_fewest_rows(attention: Attention) -> bool:

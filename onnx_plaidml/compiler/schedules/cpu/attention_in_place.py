@@ -14,7 +14,8 @@ from onnx_plaidml.compiler.ir.stages import Attention
 from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.schedules.common.attending import ZERO, Share
 from onnx_plaidml.compiler.schedules.common.vectors import lane_of, vectorise
-from onnx_plaidml.compiler.schedules.cpu.attention_blocks import Blocks, keys_in_block
+from onnx_plaidml.compiler.schedules.cpu.attention_blocks import Blocks
+from onnx_plaidml.compiler.schedules.cpu.attention_keys import KeyBlock
 from onnx_plaidml.tile import Index, Size, ceil_divide, integers, least
 from onnx_plaidml.tile.algebra import numeric_bounds
 from onnx_plaidml.tile.sizes import has_cache
@@ -45,9 +46,7 @@ def for_one_token(attention: Attention) -> tuple[Attention, Size] | None:
     return single, 2 * least(tokens, 1) - least(tokens, 2)
 
 
-class BlockInPlace:
-    """Keys past the end repeat the last one."""
-
+class BlockInPlace(KeyBlock):
     def __init__(
         self,
         k: KernelBuilder,
@@ -57,23 +56,19 @@ class BlockInPlace:
         lanes: int,
         number: Size,
     ) -> None:
-        self._k, self._attention, self._b, self._lanes = k, attention, b, lanes
-        self.length = b.keys(lanes)
-        self.first = number * self.length
-        self.count = keys_in_block(k, attention, self.first, self.length)
+        super().__init__(k, attention, b, lanes, number)
         self._keys = v.substitute(attention.keys, share.batch)
         self._values = v.substitute(attention.values, share.batch)
 
     def multiply(self, queries: Buffer, scores: Buffer) -> None:
         k, attention, lanes = self._k, self._attention, self._lanes
-        key, channel, channels = attention.key, attention.channel, int(attention.channel.extent)
+        channel, channels = attention.channel, int(attention.channel.extent)
         with k.loop("keys", ceil_divide(self.count, lanes), self.length // lanes) as vector:
             first = self.first + vector * lanes
             with k.loop("key", lanes) as n:
                 self._prefetch(self._keys, channel, first + n + lanes)
                 self._prefetch(self._values, attention.column, first + n)
-            places = (least(first + n, key.extent - 1) for n in range(lanes))
-            lines = [v.substitute(self._keys, {key: k.let("key", p, key.extent)}) for p in places]
+            lines = self._for_each_lane(self._keys, first)
             with k.loop("row", self._b.rows) as row:
                 sums = [k.variable("sum", ZERO, lanes) for _ in lines]
                 with k.loop("channels", channels // lanes) as step:
@@ -99,8 +94,8 @@ class BlockInPlace:
         return list(sums)
 
     def _prefetch(self, formula: Value, along: Index, key: Size) -> None:
-        for load in v.subvalues(formula):
-            if isinstance(load, v.Load) and along in load.indexes and v.DATA not in load.indexes:
+        for load in v.loads_in(formula):
+            if along in load.indexes and v.DATA not in load.indexes:
                 for at in range(0, int(along.extent), _LINE_BYTES // load.dtype.itemsize):
                     cell = {self._attention.key: key, along: at}
                     self._k.prefetch(load.buffer, integers.substitute(load.address, cell))

@@ -7,9 +7,9 @@ and only their sum is scaled.
 from collections.abc import Callable, Sequence
 
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.decodings import affine, extremes, is_call
+from onnx_plaidml.compiler.ir.decodings import affine, extremes
 from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
-from onnx_plaidml.compiler.ir.values import Buffer, Dot, Value
+from onnx_plaidml.compiler.ir.values import Buffer, Dot, Value, is_call
 from onnx_plaidml.compiler.schedules.common import spreading
 from onnx_plaidml.compiler.schedules.common.code_words import QUAD, Decoding, Words
 from onnx_plaidml.compiler.schedules.common.panels import Panels

@@ -23,10 +23,10 @@ _PATCHES_PER_TILE = 6
 
 def schedule(conv: Convolution, target: Target) -> list[Kernel | Stage]:
     chunk = _patches_per_item(conv, target)
-    return [_in_one_kernel(conv, chunk, target)] if chunk else in_three_steps(conv, target)
+    return [_in_one_kernel(conv, chunk, target)] if chunk else _in_three_steps(conv, target)
 
 
-def in_three_steps(conv: Convolution, target: Target) -> list[Kernel | Stage]:
+def _in_three_steps(conv: Convolution, target: Target) -> list[Kernel | Stage]:
     """Two transforming kernels, and between them a product that reads each weight once."""
     inputs, sums = (Buffer(FLOAT32, conv.patches * conv.patch_size(w)) for w in conv.widths)
     kernels = []
@@ -44,7 +44,7 @@ def _patches_per_item(conv: Convolution, target: Target) -> int:
     weight_bytes = 4 * conv.points * math.prod(conv.widths)
     patches = estimate(conv.patches)
     tiles = min(SCRATCH_BYTES // patch_bytes, patches // (8 * target.cores)) // _PATCHES_PER_TILE
-    if not target.is_cpu or not tiles:
+    if not tiles:
         return 0
     if weight_bytes <= target.cache_bytes // 2:  # then staying in the nearest cache is what counts
         tiles = max(1, min(tiles, SCRATCH_BYTES // 4 // patch_bytes // _PATCHES_PER_TILE))

@@ -29,7 +29,7 @@ def count_of(axes: Sequence[Index]) -> int:
 
 def stride_along(values: Sequence[Value], axes: Sequence[Index]) -> float:
     """How far a step along the last of `axes` moves the read that touches the most cells."""
-    loads = [value for value in v.subvalues(*values) if isinstance(value, v.Load)]
+    loads = v.loads_in(*values)
     if not loads or not axes:
         return math.inf
     largest = max(loads, key=lambda load: count_of(list(load.indexes)))

@@ -11,12 +11,12 @@ from typing import Protocol
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.fast_paths import Layout, MatrixUnit
 from onnx_plaidml.compiler.ir import values as v
-from onnx_plaidml.compiler.ir.constants import tabulated
+from onnx_plaidml.compiler.ir.constants import constant_cells, tabulated
 from onnx_plaidml.compiler.ir.decodings import bytes_in
 from onnx_plaidml.compiler.ir.kernel import Address, KernelBuilder, Operation
 from onnx_plaidml.compiler.ir.recipes import InLines
 from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
+from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.common.vectors import vectorise
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import below
@@ -219,8 +219,7 @@ class Lines:
         if read := _plain_read(terms, self._unit):
             return read
         # The chunk is known to lie outside.
-        load = next(x for x in v.subvalues(self._value) if isinstance(x, v.Load))
-        return v.Load(load.buffer, 0, terms.lanes), (-1,)
+        return v.Load(v.loads_in(self._value)[0].buffer, 0, terms.lanes), (-1,)
 
     def _read(self, number: Size, chunk: Size, at: Size) -> list[Value]:
         if self._factor.is_copied:

@@ -53,8 +53,7 @@ def _patch_length(stage: Stage, lanes: int, target: Target) -> int:
     terms, axis = stage.reduction.axes, stage.axes[-2]
     if not is_static(index.extent for index in terms) or count_of(terms) > _MOST_SHARED_TERMS:
         return 1
-    loads = [load for load in v.subvalues(*stage.reduction.factors) if isinstance(load, v.Load)]
-    if not any(axis in load.indexes for load in loads):
+    if not any(axis in load.indexes for load in v.loads_in(*stage.reduction.factors)):
         return 1
     most = count_of(stage.axes) // lanes // target.threads
     patches = [_Patch(length) for length in _LENGTHS if axis.extent % length == 0]

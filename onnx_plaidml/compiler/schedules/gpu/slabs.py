@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_plaidml.compiler.ir import values as v
+from onnx_plaidml.compiler.ir.constants import constant_cells
 from onnx_plaidml.compiler.ir.kernel import KernelBuilder
 from onnx_plaidml.compiler.ir.recipes import Padded
 from onnx_plaidml.compiler.ir.values import Buffer, Value
-from onnx_plaidml.compiler.schedules.common.products import Product, constant_cells
+from onnx_plaidml.compiler.schedules.common.products import Product
 from onnx_plaidml.compiler.schedules.common.vectors import vectorise
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, below

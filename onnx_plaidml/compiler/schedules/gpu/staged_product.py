@@ -14,7 +14,7 @@ from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.compiler.schedules.common.products import Product
-from onnx_plaidml.compiler.schedules.common.vectors import across_lanes
+from onnx_plaidml.compiler.schedules.common.vectors import across_lanes, lane_of
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import LANES, below
 from onnx_plaidml.compiler.schedules.gpu.blocking import Blocking
@@ -131,7 +131,7 @@ class _Block:
         with k.loop("term", self._depth, unrolled=unrolled) as step:
             term = self._first_term + step
             scalars = [
-                v.Lanes(vector, (lane,)) if lanes > 1 else vector
+                lane_of(vector, lane)
                 for vector in self._rows.read(k, offset, term, dtype)
                 for lane in range(lanes)
             ]

@@ -12,13 +12,13 @@ from onnx_plaidml.compiler.ir.kernel import Kernel, KernelBuilder, Operation
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
 from onnx_plaidml.compiler.ir.values import Value
 from onnx_plaidml.compiler.schedules.common.spreading import finish_run
-from onnx_plaidml.compiler.schedules.common.vectors import across_lanes
+from onnx_plaidml.compiler.schedules.common.vectors import across_lanes, lane_of
 from onnx_plaidml.compiler.schedules.gpu import access
 from onnx_plaidml.compiler.schedules.gpu.access import below, count_of, power_above
 from onnx_plaidml.compiler.schedules.gpu.splitting import most_splits, split
 from onnx_plaidml.compiler.schedules.gpu.terms import reduce_alone
 from onnx_plaidml.compiler.target import Target
-from onnx_plaidml.dtypes import UINT32
+from onnx_plaidml.dtypes import UINT32, widened
 from onnx_plaidml.tile import Aggregate, Index, Size, ceil_divide, least
 
 _FEWEST_TERMS = 32
@@ -60,7 +60,7 @@ class Team:
         self, reduction: Reduction, axis: Index, at: Size, target: Target, share: Size = 0
     ) -> Value:
         """The result for the team's cells, from `at` along `axis`. Every member gets it."""
-        k, shape = self._k, self._shape
+        k, shape, aggregate = self._k, self._shape, reduction.aggregate
         term, positions = access.flattened("term", reduction.axes)
         positions |= {axis: at} if shape.lanes == 1 else {}
         factors = [v.substitute(factor, positions) for factor in reduction.factors]
@@ -73,31 +73,28 @@ class Team:
             v.guarded(
                 below(start, term.extent),
                 v.substitute(factor, {term: start + lane if width > 1 else start}),
-                v.literal(reduction.aggregate.identity(factor.dtype), factor.dtype),
+                v.literal(aggregate.identity(factor.dtype), factor.dtype),
             )
             for factor in factors
         ]
-        own = Reduction(reduction.aggregate, (step,), tuple(factors))
+        own = Reduction(aggregate, (step,), tuple(factors))
         if width > 1:
             vector = k.variable("lanes", reduce_alone(k, own, lane, 0, width, target), width)
-            return self._combine(reduction, across_lanes(reduction.aggregate, vector))
-        return self._combine(reduction, reduce_alone(k, own, axis, at, shape.lanes, target))
+            return self.combine(aggregate, across_lanes(aggregate, vector))
+        return self.combine(aggregate, reduce_alone(k, own, axis, at, shape.lanes, target))
 
     def combine(self, aggregate: Aggregate, own: Value) -> Value:
         """The aggregate of the members' values. In a loop, a barrier must follow it."""
-        return self._combine(Reduction(aggregate, (), (own,)), own)
-
-    def _combine(self, reduction: Reduction, own: Value) -> Value:
         k, members, lanes = self._k, self._shape.members, self._shape.lanes
-        near, own = self._shuffled(reduction, own)
+        near, own = self._shuffled(aggregate, own)
         if members == near:
             return k.variable("result", own, lanes)
-        cells = k.shared(reduction.dtype, members * self._shape.teams * lanes)
+        cells = k.shared(widened(own.dtype), members * self._shape.teams * lanes)
         mine, leader = self.thread, self.thread - self.member * self._spacing
 
         def combined(first: Size, chosen: range) -> Value:
             values = (v.load(cells, (first + n * self._spacing) * lanes, lanes) for n in chosen)
-            return functools.reduce(functools.partial(v.call, reduction.aggregate.function), values)
+            return functools.reduce(functools.partial(v.call, aggregate.function), values)
 
         k.store(cells, mine * lanes, own, lanes)
         k.barrier()
@@ -109,23 +106,22 @@ class Team:
             members = left
         return k.variable("result", combined(leader, range(0, members, near)))
 
-    def _shuffled(self, reduction: Reduction, own: Value) -> tuple[int, Value]:
+    def _shuffled(self, aggregate: Aggregate, own: Value) -> tuple[int, Value]:
         """How many members share a sub-group, and their aggregate, which each of them gets."""
-        k, shape, shuffle = self._k, self._shape, self._shuffle
-        has_words = reduction.dtype.itemsize == UINT32.itemsize
+        k, shape, shuffle, dtype = self._k, self._shape, self._shuffle, widened(own.dtype)
+        has_words = dtype.itemsize == UINT32.itemsize
         if not (shuffle and has_words and shuffle.lanes <= shape.members * shape.teams):
             return 1, own
         near = max(1, min(shape.members, shuffle.lanes // self._spacing))
-        total = k.variable("near", v.cast(own, reduction.dtype), shape.lanes)
+        total = k.variable("near", v.cast(own, dtype), shape.lanes)
         for bit in range(near.bit_length() - 1):
             mask, others = v.literal(self._spacing << bit, UINT32), []
             for lane in range(shape.lanes):
-                cell = v.Lanes(total, (lane,)) if shape.lanes > 1 else total
-                word = k.variable("word", v.bitcast(cell, UINT32))
+                word = k.variable("word", v.bitcast(lane_of(total, lane), UINT32))
                 k.instruction(shuffle, Operation.SHUFFLE, word, mask, result=word)
-                others.append(v.bitcast(word, reduction.dtype))
+                others.append(v.bitcast(word, dtype))
             other = v.Vector(tuple(others)) if shape.lanes > 1 else others[0]
-            k.assign(total, v.call(reduction.aggregate.function, total, other))
+            k.assign(total, v.call(aggregate.function, total, other))
         return near, total
 
 
