@@ -273,6 +273,25 @@ def test_a_long_sum_of_floats_does_not_wrap(native):
     assert_close(got, [np.full((2, 3), 40_000 * 255.0**2, np.float32)])
 
 
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize("shape", [(), (4, 1)])
+def test_a_far_offset_from_bytes_does_not_wrap_a_sum_of_floats(native, shape, is_constant):
+    body = """i = Cast<to = 6>(x)  j = Sub(i, z)  d = Cast<to = 1>(j)
+        w = DequantizeLinear(c, s)  y = MatMul(d, w)"""
+    feeds = {"x": np.full((4, 64), 8, np.uint8)}
+    constants = {"c": np.full((64, 32), 100, np.int8), "s": np.float32(1)}
+    (constants if is_constant else feeds)["z"] = np.full(shape, 8 - 2**20, np.int32)
+    got = backend.run_model(*model_of(body, feeds, **constants), engine="native")
+    assert_close(got, [np.full((4, 32), 64 * 100 * 2**20, np.float32)])
+
+
+def test_a_zero_point_that_a_run_computes_still_gives_an_integer_product():
+    body = """q, s, z = DynamicQuantizeLinear(x)  d = DequantizeLinear(q, s, z)
+        w = DequantizeLinear(c, t)  y = MatMul(d, w)"""
+    model = model_of(body, {"x": normal(RNG, 12, 64)}, c=FULL_RANGE, t=np.float32(1))
+    assert "matrices" in checks.schedules_in([checks.module_for(program_of(*model), WITH_UNIT)])
+
+
 @pytest.mark.parametrize(
     "use",
     [

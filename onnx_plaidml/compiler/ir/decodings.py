@@ -1,5 +1,6 @@
 """What the formula of a quantised value says: its codes, their range, zero point and scale."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from onnx_plaidml import dtypes
@@ -75,8 +76,12 @@ def reads_codes(value: Value) -> bool:
     return any(load.dtype.itemsize == 1 and load.buffer.contents for load in v.loads_in(value))
 
 
-def extremes(value: Value) -> tuple[int, int]:
-    """Bounds on an integer, as far as its formula shows them."""
+def extremes(
+    value: Value, of_load: Callable[[v.Load], tuple[int, int]] | None = None
+) -> tuple[int, int]:
+    """Bounds on an integer, as far as its formula shows them. `of_load` may know more of reads."""
+    if of_load and isinstance(value, v.Load):
+        return of_load(value)
     if isinstance(value, v.Literal):
         return int(value.number), int(value.number)
     least, most = low, high = int(dtypes.lowest(value.dtype)), int(dtypes.highest(value.dtype))
@@ -84,7 +89,7 @@ def extremes(value: Value) -> tuple[int, int]:
         return least, most
     if not dtypes.is_integer(value.parts[0].dtype):
         return least, most
-    ranges = [extremes(part) for part in value.parts]
+    ranges = [extremes(part, of_load) for part in value.parts]
     (a, b), (c, d) = ranges[0], ranges[-1]
     if is_call(value, F.CAST):
         low, high = a, b

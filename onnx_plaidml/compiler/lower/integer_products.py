@@ -7,26 +7,25 @@ exact, and so are the corrections, which wrap as int32 does.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnx_plaidml.compiler.ir import values as v
 from onnx_plaidml.compiler.ir.constants import is_constant, stored, tabulated
 from onnx_plaidml.compiler.ir.decodings import (
+    BYTES,
     Affine,
     actual_extremes,
     affine,
+    extremes,
     is_zero,
     plus,
     reads_codes,
 )
 from onnx_plaidml.compiler.ir.stages import Reduction, Stage
-from onnx_plaidml.compiler.ir.values import Value
+from onnx_plaidml.compiler.ir.values import Buffer, Value
 from onnx_plaidml.compiler.target import Target
 from onnx_plaidml.dtypes import FLOAT32, INT8, INT32
 from onnx_plaidml.tile import Aggregate, Index, product
-
-_MOST_TERMS_OF_FLOATS = 2**31 // 255**2
-"""A longer sum could wrap, which one of floats must not."""
 
 
 def data_and_weights(stage: Stage) -> tuple[Value, Value] | None:
@@ -39,7 +38,9 @@ def data_and_weights(stage: Stage) -> tuple[Value, Value] | None:
     return (data, weights) if column in weights.indexes - data.indexes else None
 
 
-def as_integers(stage: Stage, target: Target) -> list[Stage] | None:
+def as_integers(
+    stage: Stage, writers: Mapping[Buffer, Stage], target: Target
+) -> list[Stage] | None:
     """The product of bytes, after the stages that sum what is not constant."""
     factors = data_and_weights(stage)
     assert stage.reduction and factors
@@ -47,8 +48,10 @@ def as_integers(stage: Stage, target: Target) -> list[Stage] | None:
     terms = product(axis.extent for axis in depth)
     if not (a := _form(factors[0], depth)) or not (w := _form(factors[1], depth)):
         return None
-    if not isinstance(terms, int) or (a.dtype == FLOAT32 and terms > _MOST_TERMS_OF_FLOATS):
+    if not isinstance(terms, int):
         return None
+    if a.dtype == FLOAT32 and terms * _reach(a, writers) * _reach(w, writers) >= 2**31:
+        return None  # the sum could wrap, which one of floats must not
     a, w = a.with_codes_as(target.rewrites.dot_operand), w.with_codes_as(INT8)
     wide = v.cast(a.codes, INT32), v.cast(w.codes, INT32)
     reduction = Reduction(Aggregate.SUM, depth, wide)
@@ -89,6 +92,19 @@ def _form(factor: Value, depth: Sequence[Index]) -> Affine | None:
     form = affine(factor) or _as_codes(factor)
     is_uniform = form and all(p.indexes.isdisjoint(depth) for p in form.parameters)
     return form if is_uniform else None
+
+
+def _reach(form: Affine, writers: Mapping[Buffer, Stage]) -> int:
+    """No code is further from its zero point, which plain arithmetic may put anywhere."""
+
+    def of_load(load: v.Load) -> tuple[int, int]:
+        if load.dtype in BYTES:  # looking through the weights would take long
+            return extremes(load)
+        writer = writers.get(load.buffer)  # one level is enough for a zero point's stored cast
+        return extremes(writer.value) if writer else actual_extremes(load)
+
+    low, high = extremes(form.centred, of_load)
+    return max(-low, high, 255)
 
 
 def _as_codes(factor: Value) -> Affine | None:

@@ -100,7 +100,7 @@ class _Pass:
         decoding = self._decoding(stage, read)
         if not (factors := data_and_weights(stage)):
             return [with_plain_weights(decoding, self._target)]
-        if integers := as_integers(decoding, self._target):
+        if integers := as_integers(decoding, self._flow.writers, self._target):
             return integers
         multiplied = {x.buffer for x in v.loads_in(*factors)}
         missing = [b for b in read if b in multiplied and b not in self._decoded]
