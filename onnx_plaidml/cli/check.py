@@ -116,7 +116,7 @@ def _in_segments(graph: Graph, live: set[Node]) -> set[Node]:
     nodes = [node for node in graph.nodes if node in live]
     stages = with_loops_inlined(graph, nodes, graph.initializers, ())
     on_host = [stage for stage in stages if ops.resolve(stage).on_host]
-    inner = (node for step in on_host for g in step.subgraphs.values() for node in g.all_nodes())
+    inner = (node for step in on_host for node in step.inner_nodes())
     originals = (step.original if isinstance(step, ops.Stage) else step for step in on_host)
     return set(graph.all_nodes()) - {*originals, *inner}
 

@@ -41,6 +41,11 @@ class Node:
     def subgraphs(self) -> dict[str, "Graph"]:
         return {key: value for key, value in self.attributes.items() if isinstance(value, Graph)}
 
+    def inner_nodes(self) -> Iterator["Node"]:
+        """The nodes of its subgraphs, at any depth."""
+        for graph in self.subgraphs.values():
+            yield from graph.all_nodes()
+
     @functools.cached_property
     def captures(self) -> dict[str, str]:
         """For each name that the subgraphs read from outside, the value that it means here."""
@@ -87,5 +92,4 @@ class Graph:
         """The nodes of this graph and of its subgraphs."""
         for node in self.nodes:
             yield node
-            for graph in node.subgraphs.values():
-                yield from graph.all_nodes()
+            yield from node.inner_nodes()

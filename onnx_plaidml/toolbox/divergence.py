@@ -136,8 +136,7 @@ def _is_random(proto: onnx.NodeProto, graph: Graph) -> bool:
 
 
 def _draws(node: Node) -> bool:
-    inner = (each for graph in node.subgraphs.values() for each in graph.all_nodes())
-    return any(ops.resolve(each).random for each in (node, *inner))
+    return any(ops.resolve(each).random for each in (node, *node.inner_nodes()))
 
 
 def _declared(name: str, value: Any) -> ValueInfo:

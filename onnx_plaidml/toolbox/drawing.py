@@ -74,12 +74,7 @@ class Drawing:
 
     def _clusters(self, kernels: Sequence[Kernel], coloured: bool) -> Iterator[str]:
         owners = {
-            Origin.of(inner): node
-            for node in self._ids
-            for inner in (
-                node,
-                *(n for graph in node.subgraphs.values() for n in graph.all_nodes()),
-            )
+            Origin.of(inner): node for node in self._ids for inner in (node, *node.inner_nodes())
         }
         homes: dict[Node, Node] = {}
         members = collections.defaultdict(list)

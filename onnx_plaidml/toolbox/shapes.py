@@ -10,6 +10,7 @@ from onnx_plaidml.backend.rep import no_such
 from onnx_plaidml.errors import InputError
 from onnx_plaidml.graph import ValueInfo
 from onnx_plaidml.graph.conversion import value_info
+from onnx_plaidml.plan.declared import binds
 from onnx_plaidml.plan.survey import survey
 from onnx_plaidml.toolbox import protos
 from onnx_plaidml.toolbox.files import ModelFile
@@ -91,7 +92,7 @@ def _set_input_shapes(graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int]
             raise InputError(f"input {info.name!r} is {kind}, which {list(given)} does not fit")
         for old, new in zip(declared or (), given, strict=False):
             is_changed |= isinstance(old, int) and old != new
-            named.update({old: new} if isinstance(old, str) else {})
+            named.update({old: new} if binds(old) else {})
         element = info.type.tensor_type.elem_type
         info.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, given))
     for info in graph.input:

@@ -126,7 +126,7 @@ def _structural(graph: Graph) -> Iterator[str]:
 
 def _can_run(node: Node) -> bool:
     try:
-        for each in (node, *(n for graph in node.subgraphs.values() for n in graph.all_nodes())):
+        for each in (node, *node.inner_nodes()):
             ops.resolve(each).check(each)
     except Error:
         return False

@@ -67,6 +67,13 @@ def test_infershape_resolves_computed_shapes_and_changes_fixed_sizes(cli):
     assert "does not work" in cli("infershape m.onnx -o o.onnx --shape x=4,5", status=1)
 
 
+def test_infershape_passes_a_size_on_by_its_name_but_not_by_a_placeholder(cli):
+    model = parse("g (float[n, unk] x, float[n, unk] z) => (y, w) { y = Relu(x) w = Relu(z) }")
+    cli("infershape m.onnx -o o.onnx --shape x=2,7", model)
+    dimensions = written().graph.input[1].type.tensor_type.shape.dim
+    assert [d.dim_param or d.dim_value for d in dimensions] == [2, "unk"]
+
+
 def test_infershape_goes_on_from_an_inner_shape(cli):
     model = parse("g (float[2] x) => (y) { a = mine.Op(x) b = Transpose(a) y = Relu(b) }")
     model.opset_import.add(domain="mine", version=1)

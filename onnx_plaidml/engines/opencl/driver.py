@@ -89,12 +89,12 @@ class OpenCLDriver:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self.context, flags, hostbuf=cells)
 
-    def download(self, cells: Array, memory: cl.Buffer, offset: int = 0) -> None:
+    def download(self, cells: Array, memory: cl.Buffer) -> None:
         if self._rings and cells.size >= SMALLEST_COPY and (ring := self._rings.take()):
-            ring.read(self._queue, cells, memory, offset)
+            ring.read(self._queue, cells, memory)
             self._rings.give_back(ring)
         else:
-            cl.enqueue_copy(self._queue, cells, memory, src_offset=offset)
+            cl.enqueue_copy(self._queue, cells, memory)
 
     def build(self, source: str, is_cached: bool = True) -> Built:
         return Built(self.context, source, is_cached)

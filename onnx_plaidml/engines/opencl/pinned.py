@@ -43,12 +43,12 @@ class Ring:
             self._busy.append((piece, event, None))
             queue.flush()
 
-    def read(self, queue: cl.CommandQueue, cells: Array, memory: cl.Buffer, offset: int) -> None:
+    def read(self, queue: cl.CommandQueue, cells: Array, memory: cl.Buffer) -> None:
         """The cells are complete after `drain`."""
         for start in range(0, cells.size, PIECE_BYTES):
             part, piece = cells[start : start + PIECE_BYTES], self._piece()
-            staged, source = piece[: part.size], offset + start
-            event = cl.enqueue_copy(queue, staged, memory, src_offset=source, is_blocking=False)
+            staged = piece[: part.size]
+            event = cl.enqueue_copy(queue, staged, memory, src_offset=start, is_blocking=False)
             self._busy.append((piece, event, part))
             queue.flush()
 

@@ -102,7 +102,7 @@ class OpenCLQueue:
         if array.size:
             cells = as_bytes(array)
             if ring := self._ring_for(cells):
-                ring.read(self._queue, cells, memory, 0)
+                ring.read(self._queue, cells, memory)
             else:
                 self._pending.append(cl.enqueue_copy(self._queue, cells, memory, is_blocking=False))
 
