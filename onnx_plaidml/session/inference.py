@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,7 +34,11 @@ _MOST_THREADS = 256
 
 
 class InferenceSession:
-    """Stands in for `onnxruntime.InferenceSession`. Other keywords go to `prepare`."""
+    """Stands in for `onnxruntime.InferenceSession`. Other keywords go to `prepare`.
+
+    Programs read its private attributes too, so those that it shares with onnxruntime's have the
+    same names and contents.
+    """
 
     def __init__(
         self,
@@ -43,22 +48,26 @@ class InferenceSession:
         provider_options: Sequence[Any] | None = None,
         **options: Any,
     ) -> None:
-        self._options = settings = SessionOptions() if sess_options is None else sess_options
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(cast(PathLike, path_or_bytes)) if is_path else None
+        self._sess_options = settings = SessionOptions() if sess_options is None else sess_options
         self._profiler = None
         if getattr(settings, "enable_profiling", False):
             self._profiler = Profiler(settings.profile_file_prefix)
             self._profile_file = weakref.finalize(self, self._profiler.write)
         providers = providers or getattr(settings, "_providers", None)
-        self._providers = provided.named(providers, provider_options)
+        asked = provided.named(providers, provider_options)
         self._follows_providers = not options.get("device") and not options.get("engine")
         if self._follows_providers:
-            options["device"] = provided.device_for(self._providers)
+            options["device"] = provided.device_for(asked)
         options = _from_settings(settings) | options
         for only_about_speed in "disabled_optimizers", "enable_fallback", "read_config_from_model":
             options.pop(only_about_speed, None)
         with _opened(path_or_bytes, settings, options.get("external_data_dir")) as source:
             self._rep = backend.prepare(cast(ModelSource, source), **options)
-        self._metadata = signature.metadata_of(source.model)
+        self._note_providers(asked)
+        self._model_meta = signature.metadata_of(source.model)
+        self._inputs_meta = list(map(node_arg, self._rep.inputs))
         is_declared = all(map(signature.is_complete, self._rep.outputs))
         self._outline = None if is_declared else propagation.hollow(source.model)
         if self._profiler:
@@ -71,7 +80,7 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The named tensors, or all the outputs if none is named."""
-        return self._run(output_names, input_feed, run_options, on_device=False)
+        return self._run_rep(output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -79,13 +88,14 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[OrtValue]:
-        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+        results = self._run_rep(output_names, input_dict_ort_values, run_options)
+        return list(map(OrtValue, results))
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         if not iobinding._outputs:
             raise InputError("no output is bound")
         names, on_device = list(iobinding._outputs), iobinding._keeps_on_device
-        iobinding._take(self._run(names, iobinding._inputs, run_options, on_device))
+        iobinding._take(self._run_rep(names, iobinding._inputs, run_options, on_device))
 
     def run_async(
         self,
@@ -100,7 +110,7 @@ class InferenceSession:
 
         def work() -> None:
             try:
-                results, message = self.run(output_names, feeds, run_options), ""
+                results, message = self._run_rep(output_names, feeds, run_options), ""
             except Exception as error:
                 results, message = [], str(error) or repr(error)
             callback(results, user_data, message)
@@ -111,36 +121,36 @@ class InferenceSession:
         return IOBinding(self)
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(node_arg, self._rep.inputs))
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
         """With the types and sizes that ONNX's inference adds to the declared ones."""
-        return list(map(node_arg, self._outputs))
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(map(node_arg, self._rep._feeder.overridable))
 
     def get_modelmeta(self) -> ModelMetadata:
-        return copy.deepcopy(self._metadata)
+        return copy.deepcopy(self._model_meta)
 
     def get_session_options(self) -> Any:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return list(self.get_provider_options())
+        return list(self._providers)
 
     def get_provider_options(self) -> provided.Providers:
-        return provided.in_use(self._providers, self._rep._runtime.engine.device.kind == "GPU")
+        return copy.deepcopy(self._provider_options)
 
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Any] | None = None
     ) -> None:
         """Moves the model, if they ask for another GPU."""
-        self._providers = provided.named(providers, provider_options)
-        request = self._rep._request
-        device = provided.device_for(self._providers) if self._follows_providers else request.device
+        asked, request = provided.named(providers, provider_options), self._rep._request
+        device = provided.device_for(asked) if self._follows_providers else request.device
         if device != request.device:
             self._rep = prepared(self._rep._graph, dataclasses.replace(request, device=device))
+        self._note_providers(asked)
 
     def end_profiling(self) -> str:
         """The name of the profile's file, which is empty without `enable_profiling`."""
@@ -160,8 +170,16 @@ class InferenceSession:
     ) -> OrtValue:
         return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
 
+    def _note_providers(self, asked: provided.Providers) -> None:
+        is_on_gpu = self._rep._runtime.engine.device.kind == "GPU"
+        self._provider_options = provided.in_use(asked, is_on_gpu)
+        self._providers = list(self._provider_options)
+
     @functools.cached_property
-    def _outputs(self) -> Sequence[ValueInfo]:
+    def _outputs_meta(self) -> list[NodeArg]:
+        return list(map(node_arg, self._completed_outputs()))
+
+    def _completed_outputs(self) -> Sequence[ValueInfo]:
         if self._outline is None:
             return self._rep.outputs
         propagation.hide_invalid(self._outline, set())
@@ -171,8 +189,8 @@ class InferenceSession:
             return self._rep.outputs
         return list(map(signature.completed, self._rep.outputs, inferred))
 
-    def _run(
-        self, names: Sequence[str] | None, feeds: Any, run_options: Any, on_device: bool
+    def _run_rep(
+        self, names: Sequence[str] | None, feeds: Any, run_options: Any, on_device: bool = False
     ) -> list[Any]:
         run, outputs = self._rep.run, names if names is not None and len(names) else None
         if run_options is None and self._profiler is None:

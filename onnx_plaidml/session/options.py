@@ -102,12 +102,15 @@ class SessionOptions(_Logged):
     def has_providers(self) -> bool:
         return bool(self._providers)
 
-    @property
-    def _edits_the_model(self) -> bool:
-        return bool(self._by_name or self._by_denotation or self._initializers or self._files)
+    def set_provider_selection_policy(self, policy: Any) -> None:
+        """Has no effect: the best device is the default."""
 
     def register_custom_ops_library(self, path: Any) -> None:
         """The library is not loaded, so a model that needs it is refused by its operators."""
+
+    @property
+    def _edits_the_model(self) -> bool:
+        return bool(self._by_name or self._by_denotation or self._initializers or self._files)
 
 
 class RunOptions(_Logged):

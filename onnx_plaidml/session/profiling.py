@@ -11,7 +11,7 @@ from typing import Any
 from onnx_plaidml.drafts import replacing
 from onnx_plaidml.engines.runtime.profile import profile
 from onnx_plaidml.locks import new_lock
-from onnx_plaidml.session.providers import get_available_providers
+from onnx_plaidml.session.providers import OURS
 
 _MOST_EVENTS = 1_000_000
 
@@ -38,7 +38,7 @@ class Profiler:
                 node = kernel.origins[0] if kernel.origins else None
                 about = {
                     "op_name": node.operator if node else "",
-                    "provider": get_available_providers()[0],
+                    "provider": OURS,
                     "nodes": [origin.name for origin in kernel.origins],
                 }
                 name = f"{node.name if node else kernel.kernel}_kernel_time"

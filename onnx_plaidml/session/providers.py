@@ -11,7 +11,7 @@ from onnx_plaidml.errors import FallbackWarning, InputError
 Providers: TypeAlias = dict[str, dict[str, str]]
 """With their options, in order of preference."""
 
-_ALWAYS = "PlaidMLExecutionProvider", "CPUExecutionProvider"
+OURS, _CPU = _ALWAYS = "PlaidMLExecutionProvider", "CPUExecutionProvider"
 _FOR_GPUS = tuple(
     f"{name}ExecutionProvider"
     for name in ("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu")
@@ -53,14 +53,17 @@ def device_for(providers: Providers) -> str | None:
 
 
 def in_use(providers: Providers, is_on_gpu: bool) -> Providers:
+    """Programs branch on the first, so one that names only others must find a name it knows."""
     granted = [name] if is_on_gpu and (name := _wish(providers)) else []
-    return {name: dict(providers.get(name, {})) for name in (*granted, *_ALWAYS)}
+    granted += [name for name in providers if name in _ALWAYS]
+    rest = (_CPU, OURS) if providers else _ALWAYS
+    return {name: providers.get(name, {}) for name in (*granted, *rest)}
 
 
 def _wish(providers: Providers) -> str | None:
     """The CPU's provider takes every node, so later ones do not count."""
     for name, options in providers.items():
-        if name in _FOR_GPUS or (name == _ALWAYS[0] and "device_id" in options):
+        if name in _FOR_GPUS or (name == OURS and "device_id" in options):
             return name
         if name in _ALWAYS:
             break

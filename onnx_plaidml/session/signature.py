@@ -14,14 +14,22 @@ from onnx_plaidml.graph.scopes import text
 _INVENTED = re.compile(r"unk__\d+")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class NodeArg:
     """An input or output."""
 
     name: str
     type: str
     """Such as 'tensor(float)'."""
-    shape: list[int | str | None]
+    _shape: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, since programs fill in the open sizes."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ def type_name(dtype: DType | None, containers: Iterable[str] = ()) -> str:
 
 def node_arg(info: ValueInfo) -> NodeArg:
     is_tensor = set(info.containers) <= {"optional"}
-    shape = list(info.shape or ()) if is_tensor else []
+    shape = tuple(info.shape or ()) if is_tensor else ()
     return NodeArg(info.name, type_name(info.dtype, info.containers), shape)
 
 

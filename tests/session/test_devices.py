@@ -75,3 +75,11 @@ def test_options_leave_the_callers_model_alone():
     results = ort.InferenceSession(MODEL, options, engine="numpy").run(None, {"x": X})
     np.testing.assert_array_equal(results[0], 2 * X)
     assert MODEL.SerializeToString() == before
+
+
+def test_providers_may_come_from_the_options(asked):
+    (options := ort.SessionOptions()).add_provider(CUDA, {"device_id": "1"})
+    assert options.has_providers()
+    ort.InferenceSession(MODEL, options)
+    ort.InferenceSession(MODEL, options, ["CPUExecutionProvider"])
+    assert asked == ["GPU:1", None]

@@ -1,5 +1,6 @@
 """Each script is run with onnxruntime and with us, and must see the same."""
 
+import copy
 import importlib
 import json
 import queue
@@ -221,3 +222,122 @@ def test_onnxruntimes_own_objects_are_read():
     binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(y))
     session.run_with_iobinding(binding, onnxruntime.RunOptions())
     np.testing.assert_allclose(y, X @ W, atol=1e-5)
+
+
+@same
+def test_the_private_attributes_that_packages_read(ort):
+    (path := Path("model.onnx")).write_bytes(BYTES)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    sessions = [ort.InferenceSession(each, options, CPU) for each in (path, str(path), BYTES)]
+    return [
+        [
+            [s._model_path, s._sess_options.intra_op_num_threads, s._model_meta.graph_name],
+            [s._providers == s.get_providers(), s._provider_options == s.get_provider_options()],
+            [a.name for a in (*s._inputs_meta, *s._outputs_meta)],
+        ]
+        for s in sessions
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@same
+def test_a_program_that_names_providers_knows_the_first_in_use(ort):
+    session, seen = ort.InferenceSession(BYTES, providers=CPU), []
+    for providers in CPU, ["CoreMLExecutionProvider"], [("CoreMLExecutionProvider", {}), *CPU]:
+        seen.append(session.get_providers()[0])
+        session.set_providers(providers)
+    return [*seen, session.get_providers()[0]]
+
+
+@same
+def test_a_subclass_keeps_its_own_members_and_may_be_copied(ort):
+    class Mine(ort.InferenceSession):
+        def __init__(self, model):
+            super().__init__(model, providers=CPU)
+            self._run = self._outputs = self._options = self._metadata = None
+
+        def run(self, x):
+            return super().run(None, {"x": x})
+
+        def __reduce__(self):
+            return Mine, (BYTES,)
+
+    session = copy.deepcopy(Mine(BYTES))
+    values = session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    about = session.get_outputs()[0].name, session.get_modelmeta().graph_name
+    return session.run(X), values[0].numpy(), about
+
+
+@same
+def test_an_input_can_be_printed_hashed_and_its_shape_filled_in(ort):
+    session = ort.InferenceSession(BYTES)
+    [x] = session.get_inputs()
+    x.shape[0] = 1
+    return str(x), {x: x.shape}[x], session.get_inputs()[0].shape
+
+
+@same
+def test_feeds_may_be_lists_or_views_and_results_are_the_callers(ort):
+    model = parse(
+        "g (float[N, 4] x) => (float[N, 4] y, z) { y = Identity(x) z = Identity(w) }", w=W
+    )
+    session, seen = ort.InferenceSession(model.SerializeToString()), []
+    for x in X.tolist(), X[::-1], np.asfortranarray(X), np.broadcast_to(X[0], (2, 4)), X.copy():
+        results = session.run(("z", "y"), {"x": x})
+        seen.append([result.copy() for result in results])
+        for result in results:
+            result[...] = 0
+        seen.append(np.array(x))
+    return seen
+
+
+@same
+def test_a_binding_can_be_cleared(ort):
+    session = ort.InferenceSession(BYTES)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    binding.clear_binding_outputs()
+    seen = [len(binding.get_outputs())]
+    binding.bind_output("z")
+    session.run_with_iobinding(binding)
+    binding.clear_binding_inputs()
+    seen.append(binding.copy_outputs_to_cpu())
+    with pytest.raises((RuntimeError, onnx_plaidml.InputError)):
+        session.run_with_iobinding(binding)
+    return seen
+
+
+@same
+def test_options_keep_their_entries(ort):
+    run, options = ort.RunOptions(), ort.SessionOptions()
+    run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    with pytest.raises(RuntimeError):
+        run.get_run_config_entry("unset")
+    seen = [run.get_run_config_entry("memory.enable_memory_arena_shrinkage")]
+    seen.append(options.has_providers())
+    return seen, ort.InferenceSession(BYTES, options).run(None, {"x": X}, run)
+
+
+@same
+def test_values_are_made_from_a_shape_or_from_bits(ort):
+    bits = np.array([0x3F80, 0xC000], np.uint16)
+    value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+    model = parse("g (bfloat16[2] x) => (float[2] y) { y = Cast<to = 1>(x) }")
+    session = ort.InferenceSession(model.SerializeToString())
+    blank = session.create_ortvalue_from_shape_and_type([2, 3], np.int32, "cpu")
+    about = [(each.shape(), each.data_type(), each.device_name()) for each in (value, blank)]
+    return about, session.run_with_ort_values(None, {"x": value})[0].numpy()
+
+
+@same
+def test_a_value_says_whether_it_is_a_sequence(ort):
+    model = parse(
+        "g (float[3, 4] x) => (seq(float) s, y) { s = SequenceConstruct(x, x) y = Neg(x) }"
+    )
+    feeds = {"x": ort.OrtValue.ortvalue_from_numpy(X)}
+    values = ort.InferenceSession(model.SerializeToString()).run_with_ort_values(None, feeds)
+    getters = "is_tensor", "is_tensor_sequence", "is_sparse_tensor", "data_type"
+    return [[getattr(value, getter)() for getter in getters] for value in values]
