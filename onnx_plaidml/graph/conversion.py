@@ -109,8 +109,11 @@ class _Converter:
             raise limits.exceeded(problem, "nesting_depth")
         if context.calls:
             self._count_inlined(1)
+        meant = list(proto.attribute)
+        if node.operator == "Constant":  # onnxsim marks its own, and onnxruntime does not look
+            meant = [each for each in meant if "value" in text(each.name)]
         try:
-            attributes = self._attributes(proto.attribute, context)
+            attributes = self._attributes(meant, context)
         except ModelError as error:
             raise type(error)(f"{node}: {error}") from error.__cause__
         inputs = _trimmed([scope.read(text(name)) for name in proto.input])

@@ -79,6 +79,11 @@ def test_a_constant_that_contradicts_an_initializer_is_refused():
         backend.prepare(parse(text, w=np.float32([3])), engine="numpy")
 
 
+def test_a_constant_may_carry_a_tools_mark():
+    text = "g (float[1] x) => (y) { w = Constant<value_float = 2.0, is_mine = 1>() y = Add(x, w) }"
+    assert backend.run_model(parse(text), [np.float32([3])], engine="numpy")[0] == [5]
+
+
 @pytest.mark.parametrize("length", [20, 400])
 def test_the_real_bins_of_a_real_signal_have_no_noise(engine, length):
     (y,) = run_node("DFT", [random(50, length, 1)], 17, engine=engine, onesided=1)
