@@ -76,7 +76,8 @@ def cell_at(
     strides = {axis: step for axis in axes if (step := coefficient(address, axis)) is not None}
     if len(strides) < len(axes) or address != total(a * step for a, step in strides.items()):
         return None
-    order = sorted(axes, key=lambda axis: estimate(strides[axis]))
+    # While an open size is 1, two strides tie. That size's axis is the inner one.
+    order = sorted(axes[::-1], key=lambda a: (estimate(strides[a]), estimate(a.extent)))
     steps = [*(strides[axis] for axis in order), size]
     if steps[0] != 1 or 0 in steps:
         return None

@@ -213,9 +213,15 @@ def scores_of(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     q, k = widen(q), widen(k)
     # Scaling before the product keeps it in range, and touches fewer cells.
     q = q * (default_scale(q.shape[3], q.dtype) if scale is None else scale)
-    (n, h, g, i), j, c = _head_indexes(q, k), Index("j", k.shape[2]), Index("c", k.shape[3])
+    (n, h, g, i), j, c = _head_indexes(q, k), Index("j", k.shape[2]), _channel_of(k)
     scores = tile.sum_over((n, h, g, i, j), q[n, h * g.extent + g, i, c] * k[n, h, j, c])
     return tile.reshape(scores, (*q.shape[:3], j.extent))
+
+
+def _channel_of(x: Tensor) -> Index:
+    """Beside a fixed number of keys, the compiler would take an open width for the length."""
+    _, _, keys, width = x.shape
+    return Index("c", int(width) if isinstance(keys, int) else width)
 
 
 def soft_capped(scores: Tensor, softcap: float) -> Tensor:
@@ -246,7 +252,7 @@ def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     require_rank("V", v, 4)
     require_shape("V", v, (weights.shape[0], v.shape[1], weights.shape[3], v.shape[3]))
     v = tile.cast(v, weights.dtype)
-    (n, h, g, i), j, c = _head_indexes(weights, v), Index("j", v.shape[2]), Index("c", v.shape[3])
+    (n, h, g, i), j, c = _head_indexes(weights, v), Index("j", v.shape[2]), _channel_of(v)
     y = tile.sum_over((n, h, g, i, c), weights[n, h * g.extent + g, i, j] * v[n, h, j, c])
     return tile.reshape(y, (*weights.shape[:3], c.extent))
 

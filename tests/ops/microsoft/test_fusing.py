@@ -10,7 +10,9 @@ from tests.ops.microsoft import properties
 from tests.support import assert_close
 
 NAMES = "Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention"
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
+QUICK = 0, 5
+"""The second draws one token for a fixed number of keys."""
+SEEDS = [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in range(12)]
 
 
 class Longer(properties.Draw):
