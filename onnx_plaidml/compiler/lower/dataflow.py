@@ -77,7 +77,7 @@ def cell_at(
     if len(strides) < len(axes) or address != total(a * step for a, step in strides.items()):
         return None
     # While an open size is 1, two strides tie. That size's axis is the inner one.
-    order = sorted(axes[::-1], key=lambda a: (estimate(strides[a]), estimate(a.extent)))
+    order = sorted(axes, key=lambda a: (estimate(strides[a]), estimate(a.extent), -axes.index(a)))
     steps = [*(strides[axis] for axis in order), size]
     if steps[0] != 1 or 0 in steps:
         return None
