@@ -54,6 +54,7 @@ def test_graphs_on_the_interpreter():
         ("gpu", [*range(22, 27), 32, 35]),
         ("gpu", [FIRST_NETWORK + 20]),
         ("plaidml", [23, 35]),
+        ("plaidml", [1072]),  # 36,379 like terms
     ],
     ids=str,
 )
