@@ -1,6 +1,7 @@
 """onnxruntime's execution providers, as wishes for a device."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -52,11 +53,14 @@ def device_for(providers: Providers) -> str | None:
     return None
 
 
+def is_standing_in() -> bool:
+    return hasattr(sys.modules.get("onnxruntime"), "__onnx_plaidml__")
+
+
 def in_use(providers: Providers, is_on_gpu: bool) -> Providers:
-    """Programs branch on the first, so one that names only others must find a name it knows."""
+    """Programs branch on the first, so one that takes us for onnxruntime gets a name it knows."""
     granted = [name] if is_on_gpu and (name := _wish(providers)) else []
-    granted += [name for name in providers if name in _ALWAYS]
-    rest = (_CPU, OURS) if providers else _ALWAYS
+    rest = (_CPU, OURS) if is_standing_in() else _ALWAYS
     return {name: providers.get(name, {}) for name in (*granted, *rest)}
 
 

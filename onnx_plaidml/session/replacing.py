@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_plaidml import backend, session
-from onnx_plaidml.session import failures, machinery
+from onnx_plaidml.session import failures, machinery, providers
 
 NAME = "onnxruntime"
 VERSION = "1.24.0"
@@ -30,7 +30,7 @@ def replace_onnxruntime() -> None:
     """
     if FOLDER not in sys.path:
         sys.path.insert(0, FOLDER)
-    if hasattr(sys.modules.get(NAME), "__onnx_plaidml__"):
+    if providers.is_standing_in():
         return
     current = sys.modules.get(NAME)
     for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:

@@ -35,6 +35,7 @@ def test_a_gpu_provider_picks_its_gpu(asked, providers, options, device):
     session = ort.InferenceSession(MODEL, None, providers, options)
     assert asked == [device]
     assert "CPUExecutionProvider" in set(session.get_providers()) & {*ort.get_available_providers()}
+    assert session.get_providers()[0] == "PlaidMLExecutionProvider"
 
 
 def test_a_missing_gpu_is_a_warning_and_providers_may_change(asked):

@@ -240,16 +240,6 @@ def test_the_private_attributes_that_packages_read(ort):
     ]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@same
-def test_a_program_that_names_providers_knows_the_first_in_use(ort):
-    session, seen = ort.InferenceSession(BYTES, providers=CPU), []
-    for providers in CPU, ["CoreMLExecutionProvider"], [("CoreMLExecutionProvider", {}), *CPU]:
-        seen.append(session.get_providers()[0])
-        session.set_providers(providers)
-    return [*seen, session.get_providers()[0]]
-
-
 @same
 def test_a_subclass_keeps_its_own_members_and_may_be_copied(ort):
     class Mine(ort.InferenceSession):

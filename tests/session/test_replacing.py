@@ -75,6 +75,21 @@ def test_it_may_be_imported_lazily(tmp_path, before, arguments):
     passes(tmp_path, code, *arguments)
 
 
+@pytest.mark.parametrize("arguments", [EXEC, ()], ids=["ours", "onnxruntime"])
+def test_a_program_knows_the_first_provider_in_use(tmp_path, arguments):
+    code = """
+        import os, onnx.parser, onnxruntime
+        os.environ["ONNX_PLAIDML_DEVICE"] = "numpy"
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) { y = Neg(x) }'
+        cpu, other = "CPUExecutionProvider", "CoreMLExecutionProvider"
+        model = onnx.parser.parse_model(text).SerializeToString()
+        session = onnxruntime.InferenceSession(model, providers=[cpu])
+        for providers in [other], [(other, {}), cpu], [cpu]:
+            assert session.get_providers()[0] == cpu
+            session.set_providers(providers)"""
+    passes(tmp_path, code, *arguments)
+
+
 @pytest.mark.parametrize("before", ["pass", "import onnxruntime"])
 def test_its_quantisers_work_on_top_of_ours(tmp_path, before):
     code = f"""
