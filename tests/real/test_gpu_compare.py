@@ -79,8 +79,8 @@ def test_operators_and_their_mean(compare):
         row[OURS]["seconds"] / row["PyTorch"]["seconds"] for row in report["results"].values()
     ]
     mean = report["means"]["operators"][0]
-    assert mean["cases"] == len(ratios) == 18
-    assert mean["ratio"] == pytest.approx(math.prod(ratios) ** (1 / 18))
+    assert mean["cases"] == len(ratios) == 19
+    assert mean["ratio"] == pytest.approx(math.prod(ratios) ** (1 / 19))
     assert f"{mean['ratio']:.2f}x" in output
 
 
