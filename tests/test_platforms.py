@@ -112,11 +112,11 @@ def pip(command, platform, python, *arguments):
     return subprocess.run(line, capture_output=True, text=True)
 
 
-def wheels(platform, python, wanted):
+def wheels(platform, python, wanted, *options):
     """The versions that pip would install from wheels, or None if there are no such wheels."""
     # `install --dry-run` would check Requires-Python against this interpreter.
     with tempfile.TemporaryDirectory() as folder:
-        options = "--only-binary=:all:", f"--dest={folder}"
+        options += "--only-binary=:all:", f"--dest={folder}"
         done = pip("download", platform, python, *options, *map(str, wanted))
         if "No matching distribution" in done.stderr:
             return None
@@ -149,5 +149,5 @@ def test_a_plain_install_takes_only_wheels(name, python):
 def test_musl_still_lacks_the_wheels_that_the_docs_say(machine):
     platform = Platform("linux", machine, (f"musllinux_1_2_{machine}", f"musllinux_1_1_{machine}"))
     names = requirements(linux("x86_64"), "3.12").keys() - PURE
-    lacking = {name for name in names if not wheels(platform, "3.12", [name])}
+    lacking = {name for name in names if not wheels(platform, "3.12", [name], "--no-deps")}
     assert lacking == NOT_FOR_MUSL | {"ml-dtypes", "onnx"}
