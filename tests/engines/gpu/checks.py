@@ -11,12 +11,14 @@ import numpy as np
 from onnx_plaidml import backend, compiler
 from onnx_plaidml.compiler import schedules
 from onnx_plaidml.compiler.choices import Chooser
+from onnx_plaidml.compiler.ir.expressions import evaluator
 from onnx_plaidml.compiler.target import gpu_target
 from onnx_plaidml.engines import choice
 from onnx_plaidml.engines.opencl.printer import printer_for
 from onnx_plaidml.plan.runtime import specialising_now
+from onnx_plaidml.tile.specialise import specialise
 from tests.engines.gpu.problems import random_target
-from tests.engines.random_programs import TYPES, assert_engine_agrees, random_case
+from tests.engines.random_programs import TYPES, Case, assert_engine_agrees, random_case
 from tests.support import assert_close
 
 
@@ -130,7 +132,14 @@ def check_with_choices(model, feed_sets, choices):
 def check_random_programs(seeds):
     for seed in seeds:
         opened = engine_for(random_target(np.random.default_rng(seed)))
-        assert_engine_agrees(opened, random_case(seed, types=tuple(filter(opened.supports, TYPES))))
+        case = random_case(seed, types=tuple(filter(opened.supports, TYPES)))
+        first, *later = case.runs
+        guards = module_for(case.program, opened.target).guards
+        served = [run for run in later if all(g.holds(evaluator(run.sizes)) for g in guards)]
+        assert_engine_agrees(opened, Case(case.program, [first, *served]))
+        # A scatter may outgrow the schedule that works in turn. A plan then compiles again too.
+        for run in (run for run in later if not any(run is each for each in served)):
+            assert_engine_agrees(opened, Case(specialise(case.program, run.sizes), [run]))
 
 
 def check_conformance(case):
