@@ -58,7 +58,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return "array", _plain(value.dtype), value.shape, _contents(value)
     if isinstance(value, np.dtype):
-        return "dtype", value.type.__name__, value.str
+        return "dtype", value.name, value.str  # the classes of long and long long differ
     if isinstance(value, np.generic):
         return "scalar", _plain(np.asarray(value))
     if isinstance(value, enum.Enum):

@@ -5,6 +5,7 @@ import struct
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 from onnx_plaidml import blobs, tile
@@ -25,6 +26,12 @@ VALUES = [
     *((0.0,) * 99, (-0.0,) * 99, (0,) * 99),
     *(LARGE, LARGE.T, LARGE[:3], tile.Function.ADD, tile.Function.MUL),
 ]
+
+
+def test_types_have_one_digest_each():
+    kinds = set(map(onnx.helper.tensor_dtype_to_np_dtype, onnx.helper.get_all_tensor_dtypes()))
+    assert len(set(map(digest, kinds))) == len(kinds)
+    assert digest(np.dtype(np.longlong)) == digest(np.dtype(np.int64))
 
 
 def test_values_come_back_and_their_digests_tell_them_apart():
