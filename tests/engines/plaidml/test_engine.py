@@ -21,8 +21,10 @@ from tests.engines.random_programs import (
 )
 from tests.support import assert_close, oracle, parse, random
 
+LOOP_ON_CONSTANTS = 907
 
-@pytest.mark.parametrize("seed", seeds(60, 1000))
+
+@pytest.mark.parametrize("seed", [LOOP_ON_CONSTANTS, *seeds(60, 1000)])
 def test_legalising_keeps_the_meaning(seed):
     case = random_case(seed)
     for run in case.runs:

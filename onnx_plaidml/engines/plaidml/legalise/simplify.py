@@ -32,7 +32,7 @@ def simplified(program: Program) -> Program:
 
 def _folded(tensor: Tensor) -> Tensor:
     arrays = [operand.array for operand in tensor.operands if isinstance(operand, t.Constant)]
-    if not arrays or len(arrays) < len(tensor.operands):
+    if not arrays or len(arrays) < len(tensor.operands) or isinstance(tensor, t.Scan):
         return tensor
     if tensor.size > max(_SMALL, 2 * sum(array.size for array in arrays)):
         return tensor
