@@ -77,6 +77,7 @@ def attend(g, x):
     _afford(x, keys.shape[-2].max())
     need(x.shape[-2].max() * keys.shape[-2].max() < 1e5)
     if g.chance(0.2):
+        need(all(size.min() for size in x.shape[:-2]))  # an empty batch crashes onnxruntime
         return g.node(
             "Einsum", x, keys, equation=g.pick("...ik,...jk->...ij", "...ik,...jk->j...i")
         )
