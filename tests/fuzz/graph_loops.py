@@ -15,6 +15,8 @@ _JUMPS = {
     *("LessOrEqual", "Mod", "QuantizeLinear", "Round", "Sign", "TopK", "Hardmax"),
 }
 """A rounding in an earlier trip may tip these, and nothing would have measured that."""
+_SATURATING = {"ReduceL1", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
+"""Integers may overflow in a later trip. onnxruntime then saturates these, and we wrap."""
 
 
 class _Body:
@@ -76,7 +78,7 @@ def _steady(g, step, x):
     y = step(g, x)
     need(_is_like(y, x) and y is not x)
     operators = {node.op_type for node in g.nodes[start:]}
-    need(operators.isdisjoint(_JUMPS if x.is_float else {"Cast"}))
+    need(operators.isdisjoint(_JUMPS if x.is_float else {"Cast", *_SATURATING}))
     return y
 
 
