@@ -31,6 +31,8 @@ BATCH = 20
 """The graphs that are built as one program, since a program costs more than a small kernel."""
 _ERRORS_ALLOWED = 4  # both sides round, and in a long sum of like terms they do so one way
 _HANG_SECONDS = 600
+_graph_of = functools.lru_cache(BATCH)(random_graph)
+"""Growing a loop takes as long as compiling it, so the ways share a batch."""
 
 
 @dataclasses.dataclass
@@ -45,7 +47,7 @@ class Findings:
 
 def examine(seeds, ways, device=None):
     """Checks the graphs of some seeds of one batch, in this process."""
-    graphs, findings = [random_graph(seed) for seed in seeds], Findings()
+    graphs, findings = list(map(_graph_of, seeds)), Findings()
     for graph in graphs:
         findings.counts.update(graphs=1, changing=int(graph.runs > 1), nodes=len(graph.nodes))
         findings.counts.update(refused_nodes=graph.refusals.total())
@@ -126,14 +128,14 @@ class Search:
         self._examiner, self._process = examiner, None
         self.patience = _HANG_SECONDS
 
-    def examine(self, seeds):
+    def examine(self, seeds, **options):
         if self._process is None:
             context = multiprocessing.get_context("spawn")
             self._pipe, other_end = context.Pipe()
             self._process = context.Process(target=_serve, args=(other_end, self._examiner))
             self._process.start()
             other_end.close()
-        self._pipe.send(seeds)
+        self._pipe.send((seeds, options))
         try:
             if self._pipe.poll(self.patience):
                 return self._pipe.recv()
@@ -142,7 +144,7 @@ class Search:
             self._process.join()
             fault = f"the process ended with code {self._process.exitcode}"
         self.close()
-        return _traced(fault, seeds, seeds, self.examine)
+        return _traced(fault, seeds, seeds, functools.partial(self.examine, **options))
 
     def close(self):
         if self._process is not None:
@@ -155,7 +157,8 @@ class Search:
 def _serve(pipe, examiner):
     with contextlib.suppress(EOFError):
         while True:
-            pipe.send(examiner(pipe.recv()))
+            seeds, options = pipe.recv()
+            pipe.send(examiner(seeds, **options))
 
 
 def main(first, end, ways, device):

@@ -1,7 +1,6 @@
 """Random graphs give onnxruntime's answers, and the search would notice if they did not."""
 
 import contextlib
-import functools
 import os
 import threading
 
@@ -26,13 +25,9 @@ LOOPS = 1000
 
 
 @pytest.fixture(scope="module")
-def searches():
-    """One process for each way, started when it is first needed."""
-    with contextlib.ExitStack() as stack:
-        examiners = {way: functools.partial(examine, ways=[way]) for way in ENGINES}
-        yield {
-            way: stack.enter_context(contextlib.closing(Search(examiners[way]))) for way in ENGINES
-        }
+def search():
+    with contextlib.closing(Search(examine)) as search:
+        yield search
 
 
 def assert_clean(findings):
@@ -66,11 +61,11 @@ def test_graphs_in_kernels(require_engine, way, seeds):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, FIRST_LOOP + LOOPS, BATCH))
 @pytest.mark.parametrize("way", ENGINES)
-def test_all_graphs(require_engine, searches, way, first):
+@pytest.mark.parametrize("first", range(0, FIRST_LOOP + LOOPS, BATCH))
+def test_all_graphs(require_engine, search, way, first):
     require_engine(ENGINES[way])
-    assert_clean(searches[way].examine(range(first, first + BATCH)))
+    assert_clean(search.examine(range(first, first + BATCH), ways=[way]))
 
 
 def test_the_command_takes_the_ways_of_a_device(capsys):
