@@ -37,7 +37,7 @@ def write_outputs(
             match results[name]:
                 case dict() as only:
                     np.savez(file, keys=list(only), values=list(only.values()))
-                case [dict() as first, *_] as rows:  # a ZipMap's, which all have the same keys
+                case list([dict() as first, *_]) as rows:  # a ZipMap's, all with the same keys
                     np.savez(file, keys=list(first), values=[list(row.values()) for row in rows])
                 case list() as arrays:
                     np.savez(file, *map(_storable, arrays))
