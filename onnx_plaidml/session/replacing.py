@@ -65,6 +65,8 @@ def _module(
     loader = importlib.machinery.SourceFileLoader(name, _ORIGIN) if name == NAME else None
     spec = importlib.machinery.ModuleSpec(name, loader, origin=_ORIGIN, is_package=True)
     spec.has_location = True
+    if module is not None:  # a lazy one still needs its lock
+        spec.loader_state = vars(module)["__spec__"].loader_state
     module = sys.modules[name] = module or types.ModuleType(name)
     vars(module).update(contents, __spec__=spec, __file__=_ORIGIN, __package__=name)
     module.__path__ = spec.submodule_search_locations or []
