@@ -13,7 +13,9 @@ from tests.engines.gpu.problems import pick, random_target, with_fast_paths
 from tests.support import node_model, parse
 
 BYTES = (np.uint8, np.int8)
-NARROW = (ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.int2)
+NARROW = (ml_dtypes.uint4, ml_dtypes.int4)
+if hasattr(onnx.TensorProto, "INT2"):
+    NARROW += ml_dtypes.uint2, ml_dtypes.int2
 FLOATS = (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn)
 
 
