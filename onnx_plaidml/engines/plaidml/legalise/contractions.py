@@ -12,6 +12,7 @@ from onnx_plaidml.engines.plaidml.legalise import products
 from onnx_plaidml.engines.plaidml.legalise.padding import in_range, padded_sum, past_primes
 from onnx_plaidml.tile import Aggregate, Index, Read, Size, Tensor
 from onnx_plaidml.tile import tensors as t
+from onnx_plaidml.tile.algebra import bounds
 from onnx_plaidml.tile.integers import substitute
 
 _MAX_TERMS = {1: 2048, 2: 4608}
@@ -129,4 +130,17 @@ def _part(whole: t.Contraction, position: Size, *kept: Index) -> Tensor:
     """The sum of the terms whose longest index has this form."""
     at = {_longest(whole): position}
     reads = [read.tensor[[substitute(p, at) for p in read.positions]] for read in whole.reads]
-    return _sum((*kept, *whole.axes), reads)
+    return _sum((*kept, *whole.axes), list(map(_cropped, reads)))
+
+
+def _cropped(read: Read) -> Read:
+    """Only the weights that a piece reads, since it may get a padded copy of its own."""
+    if not isinstance(read.tensor, t.Constant):
+        return read
+    spans, positions = [], []
+    for position in read.positions:
+        low, high = bounds(position)
+        assert isinstance(low, int) and isinstance(high, int)
+        spans.append(slice(low, high + 1))
+        positions.append(position - low)
+    return tile.constant(read.tensor.array[*spans, ...])[positions]
