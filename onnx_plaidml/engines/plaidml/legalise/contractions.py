@@ -143,4 +143,4 @@ def _cropped(read: Read) -> Read:
         assert isinstance(low, int) and isinstance(high, int)
         spans.append(slice(low, high + 1))
         positions.append(position - low)
-    return tile.constant(read.tensor.array[*spans, ...])[positions]
+    return tile.constant(read.tensor.array[tuple(spans)], read.tensor.dtype)[positions]
