@@ -99,6 +99,10 @@ def bitcast(source: t.Tensor, dtype: DType) -> t.Tensor:
     """The same bytes as another type of the same width."""
     if source.dtype.itemsize != dtype.itemsize or dtypes.STRING in (source.dtype, dtype):
         raise ModelError(f"{source.dtype} and {dtype} differ in width, so bits cannot be reused")
+    match source:  # a register may not keep the bits of a NaN
+        case t.Elementwise(function=Function.BITCAST, arguments=(whole,)):
+            if dtypes.is_integer(whole.dtype) and dtypes.is_float(source.dtype):
+                source = whole
     return source if source.dtype == dtype else _elementwise(Function.BITCAST, (source,), dtype)
 
 

@@ -136,6 +136,25 @@ def test_signed_narrow_integers_extend_their_sign(engine):
     assert_close(cast(x, np.int32, engine=engine), x.astype(np.int32))
 
 
+@needs_all_opsets
+@pytest.mark.parametrize("short", [np.float16, ml_dtypes.bfloat16])
+def test_bit_cast_keeps_the_bits_of_short_floats(generating, short):
+    model = parse(
+        f"""g ({np.dtype(short).name}[65536] x, uint16[65536] whole) => (bits, again) {{
+            bits = BitCast <to = 4> (x)
+            real = BitCast <to = {code(short)}> (whole)
+            again = BitCast <to = 4> (real)
+        }}""",
+        opset=26,
+    )
+    whole = np.arange(2**16, dtype=np.uint16)
+    with np.errstate(invalid="ignore"):
+        quiet = np.where(np.isnan(whole.view(short)), whole | short("nan").view(np.uint16), whole)
+    bits, again = backend.run_model(model, [quiet.view(short), whole], engine=generating)
+    np.testing.assert_array_equal(bits, quiet)
+    np.testing.assert_array_equal(again, whole)
+
+
 def test_bit_cast_keeps_bits_and_checks_widths():
     x = random(3, 4)
     assert_close(run_node("BitCast", [x], 26, to=TensorProto.INT32)[0], x.view(np.int32))

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
+from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.fast_paths import FastPath
 from onnx_plaidml.compiler.ir import kernel as k
 from onnx_plaidml.compiler.ir import values as v
@@ -20,7 +21,7 @@ from onnx_plaidml.engines.opencl.spelling import (
     stored_type,
     value_type,
 )
-from onnx_plaidml.tile import Index, Size, algebra, integers
+from onnx_plaidml.tile import Function, Index, Size, algebra, integers
 from onnx_plaidml.tile.integers import Atom
 
 _DOUBLE = re.compile(r"\bdouble")
@@ -246,6 +247,11 @@ class _Walker(KernelWalker):
             case v.Words():
                 space, array, address = self._place(value.buffer, value.address)
                 return f"*(const {space}uint{value.lanes}*)({array} + ({address}))"
+            case v.Call(function=Function.BITCAST, parts=(v.Load(dtype=dtypes.FLOAT16) as load,)):
+                # Through a float, a NaN would come back with the driver's own bits.
+                space, array, address = self._place(load.buffer, load.address)
+                cells = f"(({space}{stored_type(value.dtype)}*){array})"
+                return self._speller.load(value.dtype, value.lanes, space, cells, address)
             case v.Call():
                 return self._speller.call(
                     value, [self._spread(p, value.lanes) for p in value.parts]
