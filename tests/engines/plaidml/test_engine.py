@@ -1,5 +1,8 @@
 """Results on PlaidML's devices."""
 
+import itertools
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -44,11 +47,17 @@ def test_random_products(llvm_cpu, seed):
     assert_engine_agrees(llvm_cpu, random_product(seed))
 
 
+def _fits_the_simulator(case):
+    """A wide TopK compares each cell with all of its row, which Oclgrind takes ten minutes for."""
+    return sum(math.prod(tensor.shape) for tensor in legalise(case.program).tensors) < 2**20
+
+
 class TestOnOclgrind:
     @pytest.mark.parametrize("seed", seeds(3, 100))
     def test_random_programs(self, oclgrind, seed):
         types = tuple(filter(oclgrind.supports, TYPES))
-        assert_engine_agrees(oclgrind, random_case(seed, types=types, symbolic=False))
+        cases = (random_case(n, types=types, symbolic=False) for n in itertools.count(seed, 100))
+        assert_engine_agrees(oclgrind, next(filter(_fits_the_simulator, cases)))
 
     def test_a_network(self, oclgrind):
         model = parse(
