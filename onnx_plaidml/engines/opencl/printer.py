@@ -250,8 +250,8 @@ class _Walker(KernelWalker):
             case v.Call(function=Function.BITCAST, parts=(v.Load(dtype=dtypes.FLOAT16) as load,)):
                 # Through a float, a NaN would come back with the driver's own bits.
                 space, array, address = self._place(load.buffer, load.address)
-                cells = f"(({space}{stored_type(value.dtype)}*){array})"
-                return self._speller.load(value.dtype, value.lanes, space, cells, address)
+                bits = f"(({space}{stored_type(value.dtype)}*){array})"
+                return self._speller.load(value.dtype, value.lanes, space, bits, address)
             case v.Call():
                 return self._speller.call(
                     value, [self._spread(p, value.lanes) for p in value.parts]
