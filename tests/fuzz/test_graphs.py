@@ -46,6 +46,7 @@ def test_graphs_on_the_interpreter():
         ("native", [FIRST_NETWORK + 20]),
         ("native", range(FIRST_LOOP, FIRST_LOOP + 8)),
         ("cpu", range(22, 26)),
+        ("cpu", [5902]),  # one kernel scatters, and reads the result
         ("gpu", [*range(22, 27), 32, 35]),
         ("gpu", [FIRST_NETWORK + 20]),
         ("plaidml", [23, 35]),

@@ -117,11 +117,8 @@ class _Walker(KernelWalker):
             case k.Loop():
                 count, name = self._size(s.count), self._name(s.index.name)
                 self._forget_changing()
-                # Left to itself, PoCL unrolls a product's loop whole, and spills.
-                pragma = "#pragma unroll" if s.is_unrolled else "#pragma unroll 1"
-                with self._scope(
-                    pragma, f"for ({self._int} {name} = 0; {name} < {count}; ++{name})"
-                ):
+                loop = f"for ({self._int} {name} = 0; {name} < {count}; ++{name})"
+                with self._scope(*self._speller.loop_pragmas(s.is_unrolled), loop):
                     self._scopes[-1].names[s.index] = name
                     self._block(s.body)
             case k.Branch(condition=()):

@@ -211,6 +211,17 @@ class Speller:
         )
         return "ALONE;"
 
+    def loop_pragmas(self, is_unrolled: bool) -> list[str]:
+        """Left to itself, PoCL unrolls a product's loop whole, and spills.
+
+        It also makes gathers and scatters of a loop's accesses. LLVM 15 does not see that these
+        touch a `restrict` buffer, so a read after the loop gets the cells from before it.
+        """
+        if is_unrolled:
+            return ["#pragma unroll"]
+        on_a_cpu = ["#pragma clang loop vectorize(disable)"] if self._uses_operators else []
+        return ["#pragma unroll 1", *on_a_cpu]
+
     def prefetch(self, array: str, address: str) -> str:
         # OpenCL's own prefetch does nothing on PoCL.
         self.definitions["PREFETCH"] = (
