@@ -51,6 +51,7 @@ def test_graphs_on_the_interpreter():
         ("gpu", [FIRST_NETWORK + 20]),
         ("plaidml", [23, 35]),
         ("plaidml", [1072]),  # 36,379 like terms
+        ("plaidml", [3412]),  # 28,215, few enough for pieces
     ],
     ids=str,
 )

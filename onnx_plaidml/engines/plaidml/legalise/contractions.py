@@ -17,8 +17,8 @@ from onnx_plaidml.tile.integers import substitute
 
 _MAX_TERMS = {1: 2048, 2: 4608}
 """By the number of reads, the longest sum that is left to PlaidML's single accumulator."""
-_TERMS_IN_A_PIECE = 1024
-_MAX_PARTIAL_PRODUCTS = 32
+_TERMS_IN_A_PIECE = 512
+_MAX_PARTIAL_PRODUCTS = 64
 _MAX_PIECES = 4  # each piece of a join is padded to the whole result
 
 
