@@ -54,6 +54,22 @@ def test_an_operator_may_name_its_indexes_as_the_schedules_do(target):
     check_program(target, results, random(8, 8), random(8, 8, seed=1))
 
 
+@pytest.mark.parametrize("rows", [3, 6, 13])
+def test_a_product_in_a_loop_that_may_end_early_writes_only_its_rows(opencl, rows):
+    model = parse(
+        f"""g (float[{rows}, 65] x, int64 last) => (y, all) {{
+            y, all = Loop(most, "", x) <body = b (i, bool going, v) => (more, next, each) {{
+                next = MatMul(v, w)
+                each = Identity(next)
+                more = Less(i, last)
+            }}>
+        }}""",
+        w=random(65, 65) / 8,
+        most=np.int64(5),
+    )
+    check_model(model, [{"x": random(rows, 65), "last": np.int64(3)}], gpu_target())
+
+
 def test_constants_keep_their_digits_whatever_numpy_prints(generating):
     model = parse("g (float[1] x) => (y) { y = Sub(x, c) }", c=np.float32(1.2345678))
     with np.printoptions(legacy="1.13"):

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from onnx_plaidml import dtypes
 from onnx_plaidml.compiler.fast_paths import FastPath
@@ -74,7 +74,7 @@ class _Walker(KernelWalker):
         self._speller, self._int = speller, index_type
         self._spaces: dict[Buffer, str] = {}
         self._aliases: set[Buffer] = set()
-        self._shares_global = False
+        self._barriers, self._shares_global = 0, False
         self._instructions, self._scratch_words = instructions, 0
         self._attributes: dict[str, None] = {}
 
@@ -127,10 +127,10 @@ class _Walker(KernelWalker):
                 # Both sides may add lines before the branch, so it is written out last.
                 lines: list[str] = []
                 with self._scope(f"if ({self._condition(s.condition)})", into=lines):
-                    self._block(s.body)
+                    self._side(s.body)
                 if s.otherwise:
                     with self._scope("else", into=lines):
-                        self._block(s.otherwise)
+                        self._side(s.otherwise)
                 self._scopes[-1].lines += lines
             case k.Break():
                 self._line("break;")
@@ -160,9 +160,17 @@ class _Walker(KernelWalker):
             case k.Instruction():
                 self._instruction(s)
             case k.Barrier():
+                self._barriers += 1
                 self._shares_global |= s.covers_global
                 also = " | CLK_GLOBAL_MEM_FENCE" if s.covers_global else ""
                 self._line(f"barrier(CLK_LOCAL_MEM_FENCE{also});")
+
+    def _side(self, body: Sequence[k.Statement]) -> None:
+        """One side of a branch. If it has a barrier, a whole group takes it."""
+        before = self._barriers
+        self._block(body)
+        if self._barriers > before:
+            self._line(self._speller.rejoin())
 
     def _instruction(self, s: k.Instruction) -> None:
         name, spelling = self._instructions.define(s.path, s.operation)
@@ -173,6 +181,7 @@ class _Walker(KernelWalker):
             for x in s.operands
         ]
         if spelling.scratch_words:
+            self._barriers += 1
             self._scratch_words = max(self._scratch_words, spelling.scratch_words)
             operands.append("scratch")
         if spelling.attribute:

@@ -211,6 +211,18 @@ class Speller:
         )
         return "ALONE;"
 
+    def rejoin(self) -> str:
+        """The last statement of a branch that has a barrier.
+
+        PoCL 3.1 merges the branch's end with those of the tests after its last barrier, and then
+        lets the first work item decide these for all. A product wrote rows past its result.
+        """
+        self.definitions["REJOIN"] = (
+            "#ifdef POCL_DEVICE_ADDRESS_BITS\n#define REJOIN barrier(CLK_LOCAL_MEM_FENCE)\n"
+            "#else\n#define REJOIN\n#endif"
+        )
+        return "REJOIN;"
+
     def loop_pragmas(self, is_unrolled: bool) -> list[str]:
         """Left to itself, PoCL unrolls a product's loop whole, and spills.
 
