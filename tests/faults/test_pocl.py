@@ -1,9 +1,11 @@
 """What would make PoCL abort or hang while it compiles is an error, and the next run works."""
 
 import contextlib
+import mmap
 import os
 import shutil
 import signal
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -46,6 +48,17 @@ def little_memory():
 
 
 @contextlib.contextmanager
+def no_mappings():
+    mappings = []
+    with contextlib.suppress(OSError):
+        while True:
+            mappings.append(mmap.mmap(-1, 1))
+    del mappings[-16:]
+    yield "no memory mappings"
+    mappings.clear()
+
+
+@contextlib.contextmanager
 def full_disk():
     with mock.patch.object(shutil, "disk_usage", return_value=mock.Mock(free=1000)):
         yield "disk is full"
@@ -55,9 +68,12 @@ def compile_in_want(device):
     next(c for c in choice.candidates("opencl") if c.device.id == device).trust()  # saves time
     model = parse("g (float[n] x) => (y) { y = Neg(x) }")
     rep = backend.prepare(model, device)
+    shortages = [children_ignored, no_descriptors, little_memory, full_disk]
+    if int(Path("/proc/sys/vm/max_map_count").read_text()) < 2**17:  # some systems allow billions
+        shortages.append(no_mappings)
     for sizes in [(40, 44, 48), (2**20,)]:  # a first build, then a first large launch
         x = random(sizes[0])
-        for shortage in (children_ignored, no_descriptors, little_memory, full_disk):
+        for shortage in shortages:
             with shortage() as words, pytest.raises(DeviceError, match=words):
                 rep.run(x)
         for size in sizes:

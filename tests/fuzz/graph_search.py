@@ -31,6 +31,7 @@ BATCH = 20
 """The graphs that are built as one program, since a program costs more than a small kernel."""
 _ERRORS_ALLOWED = 4  # both sides round, and in a long sum of like terms they do so one way
 _HANG_SECONDS = 600
+_MOST_COUNTED = 8000  # kernels among them, of which PoCL can load 13,000 in a process
 _graph_of = functools.lru_cache(BATCH)(random_graph)
 """Growing a loop takes as long as compiling it, so the ways share a batch."""
 
@@ -135,10 +136,15 @@ class Search:
             self._process = context.Process(target=_serve, args=(other_end, self._examiner))
             self._process.start()
             other_end.close()
+            self._counted = 0
         self._pipe.send((seeds, options))
         try:
             if self._pipe.poll(self.patience):
-                return self._pipe.recv()
+                findings = self._pipe.recv()
+                self._counted += findings.counts.total()
+                if self._counted > _MOST_COUNTED:
+                    self.close()
+                return findings
             fault = f"no answer in {self.patience} s"
         except (EOFError, OSError):
             self._process.join()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 LARGE_LAUNCH = 65535
 """PoCL compiles a kernel once more when it first has so many work items."""
 _DESCRIPTORS = 16
+_MAPPINGS = 32  # a kernel takes five
 _MEGABYTES = 192  # PoCL 3.1 maps 122 for its first program
 
 
@@ -47,4 +48,13 @@ def require() -> None:
         mmap.mmap(-1, _MEGABYTES * 2**20, access=mmap.ACCESS_COPY).close()
     except OSError as error:
         raise DeviceError(f"PoCL needs {_MEGABYTES} MB of memory to compile: {error}") from error
+    try:
+        with contextlib.ExitStack() as opened:
+            for _ in range(_MAPPINGS):
+                opened.enter_context(mmap.mmap(-1, 1))  # shared ones are never merged
+    except OSError as error:
+        raise DeviceError(
+            "PoCL keeps every kernel loaded, and the process has no memory mappings left for more; "
+            f"restart it, raise vm.max_map_count, or use the `native` engine: {error}"
+        ) from error
     workspace.require_one()
