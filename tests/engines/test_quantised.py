@@ -80,6 +80,11 @@ def test_with_the_gpu_schedules(opencl, make, seed):
     models.check_on_a_gpu(make, seed)
 
 
+def test_work_groups_keep_their_own_scratch(opencl):
+    for _ in range(15):  # a race shows in some runs only
+        models.check_on_a_gpu(models.integer_convolution, 300)
+
+
 @needs_emulator
 @every_model
 @pytest.mark.parametrize("seed", seeds(1, 10, first=400))

@@ -23,6 +23,8 @@ class Instructions:
             result, parameters = function
             parameters += ["local uint* scratch"] * bool(spelling.scratch_words)
             heading = f"static inline {result} {name}({', '.join(parameters)})"
+            if spelling.scratch_words:  # out of line, work groups on PoCL 3.1 race for the scratch
+                heading = f"__attribute__((always_inline)) {heading}"
             self._definitions[name] = f"{heading} {{ {spelling.body} }}"
         else:  # the operand must be a constant in the source
             parameter = "pending" if operation is Operation.AWAIT else ""
