@@ -215,7 +215,7 @@ class Speller:
         """The last statement of a branch that has a barrier.
 
         PoCL 3.1 merges the branch's end with those of the tests after its last barrier, and then
-        lets the first work item decide these for all. A product wrote rows past its result.
+        lets the first work item decide these for all, even tests of bounds.
         """
         self.definitions["REJOIN"] = (
             "#ifdef POCL_DEVICE_ADDRESS_BITS\n#define REJOIN barrier(CLK_LOCAL_MEM_FENCE)\n"
