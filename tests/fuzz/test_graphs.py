@@ -15,6 +15,8 @@ from onnx_plaidml.compiler.schedules.common import spreading, winograd_transform
 from onnx_plaidml.compiler.schedules.gpu import teams
 from onnx_plaidml.engines import numpy as numpy_engine
 from onnx_plaidml.engines.numpy import functions
+from onnx_plaidml.engines.opencl import printer
+from onnx_plaidml.engines.opencl.spelling import Dialect, Speller
 from onnx_plaidml.tile import Function
 from tests.fuzz.graph_builder import model_of
 from tests.fuzz.graph_generator import FIRST_LOOP, FIRST_NETWORK, random_graph
@@ -22,6 +24,7 @@ from tests.fuzz.graph_search import BATCH, Findings, Search, examine, main
 from tests.fuzz.graph_ways import ENGINES
 
 LOOPS = 1000
+SCATTERS_AND_READS = 5902  # in one kernel
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +49,7 @@ def test_graphs_on_the_interpreter():
         ("native", [FIRST_NETWORK + 20]),
         ("native", range(FIRST_LOOP, FIRST_LOOP + 8)),
         ("cpu", range(22, 26)),
-        ("cpu", [5902]),  # one kernel scatters, and reads the result
+        ("cpu", [SCATTERS_AND_READS]),
         ("gpu", [*range(22, 27), 32, 35]),
         ("gpu", [FIRST_NETWORK + 20]),
         ("plaidml", [23, 35]),
@@ -60,6 +63,13 @@ def test_graphs_in_kernels(require_engine, way, seeds):
     findings = examine(seeds, [way])
     assert_clean(findings)
     assert findings.counts["graphs"] == len(seeds)
+
+
+def test_a_scatter_spelled_for_a_gpu_keeps_its_stores(opencl, monkeypatch):
+    monkeypatch.setattr(printer, "Speller", lambda _, rounds: Speller(Dialect.BUILT_INS, rounds))
+    findings = examine([SCATTERS_AND_READS], ["cpu"])
+    assert_clean(findings)
+    assert findings.counts["graphs"] == 1
 
 
 @pytest.mark.slow

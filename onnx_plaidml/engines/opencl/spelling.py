@@ -231,8 +231,15 @@ class Speller:
         """
         if is_unrolled:
             return ["#pragma unroll"]
-        on_a_cpu = ["#pragma clang loop vectorize(disable)"] if self._uses_operators else []
-        return ["#pragma unroll 1", *on_a_cpu]
+        if self._uses_operators:
+            return ["#pragma unroll 1", "#pragma clang loop vectorize(disable)"]
+        # PoCL runs the GPU schedules too, and a card's compiler need not know clang's pragmas.
+        self.definitions["UNVECTORISED"] = (
+            "#ifdef POCL_DEVICE_ADDRESS_BITS\n"
+            '#define UNVECTORISED _Pragma("clang loop vectorize(disable)")\n'
+            "#else\n#define UNVECTORISED\n#endif"
+        )
+        return ["#pragma unroll 1", "UNVECTORISED"]
 
     def prefetch(self, array: str, address: str) -> str:
         # OpenCL's own prefetch does nothing on PoCL.
