@@ -50,6 +50,7 @@ def test_graphs_on_the_interpreter():
         ("native", range(FIRST_LOOP, FIRST_LOOP + 8)),
         ("cpu", range(22, 26)),
         ("cpu", [SCATTERS_AND_READS]),
+        ("cpu", [5447]),  # a loop inverts the bits of a maximum
         ("gpu", [*range(22, 27), 32, 35]),
         ("gpu", [FIRST_NETWORK + 20]),
         ("plaidml", [23, 35]),

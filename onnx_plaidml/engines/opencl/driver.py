@@ -10,9 +10,14 @@ import pyopencl as cl
 
 from onnx_plaidml.compiler.ir.module import Module
 from onnx_plaidml.dtypes import Array
+from onnx_plaidml.engines.opencl import intel_cpu
 from onnx_plaidml.engines.opencl.drivers import shares_host_memory
 from onnx_plaidml.engines.opencl.pinned import SMALLEST_COPY, Rings
-from onnx_plaidml.engines.opencl.process import require_own_drivers, signals_kept
+from onnx_plaidml.engines.opencl.process import (
+    environment_defaults,
+    require_own_drivers,
+    signals_kept,
+)
 from onnx_plaidml.engines.opencl.programs import Built
 from onnx_plaidml.engines.opencl.queue import OpenCLQueue
 from onnx_plaidml.engines.runtime.exiting import Delaying
@@ -42,7 +47,7 @@ class OpenCLDriver:
     loans_may_overlap = False
 
     def __init__(self, handle: cl.Device) -> None:
-        with self.working("open the device"):
+        with self.working("open the device"), environment_defaults(intel_cpu.variables(handle)):
             self.context = cl.Context([handle])
             self._queue = cl.CommandQueue(self.context)
         self._alignment = max(handle.mem_base_addr_align // 8, 64)

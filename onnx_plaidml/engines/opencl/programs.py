@@ -13,7 +13,7 @@ import warnings
 import pyopencl as cl
 
 from onnx_plaidml import cache
-from onnx_plaidml.engines.opencl import pocl_files, pocl_needs, workspace
+from onnx_plaidml.engines.opencl import intel_cpu, pocl_files, pocl_needs, workspace
 from onnx_plaidml.engines.opencl.process import signals_kept
 from onnx_plaidml.errors import DeviceError
 
@@ -35,7 +35,7 @@ class Built:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         identity = device.platform.version, device.name, device.driver_version
         added = os.environ.get("PYOPENCL_BUILD_OPTIONS")  # pyopencl appends these
-        key = repr((*identity, self._options, added, source))
+        key = repr((*identity, *intel_cpu.variables(device).values(), self._options, added, source))
         with _building, warnings.catch_warnings(), signals_kept():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self._files = None
