@@ -205,11 +205,7 @@ class Speller:
         loop's guards or never finishes compiling it. An exit that is never taken makes it unsure.
         Intel's CPU runtime may crash on that exit.
         """
-        self.definitions["ALONE"] = (
-            "#ifdef POCL_DEVICE_ADDRESS_BITS\n#define ALONE if (get_local_id(0)) return\n"
-            "#else\n#define ALONE\n#endif"
-        )
-        return "ALONE;"
+        return self._on_pocl("ALONE", "if (get_local_id(0)) return") + ";"
 
     def rejoin(self) -> str:
         """The last statement of a branch that has a barrier.
@@ -217,11 +213,7 @@ class Speller:
         PoCL 3.1 merges the branch's end with those of the tests after its last barrier, and then
         lets the first work item decide these for all, even tests of bounds.
         """
-        self.definitions["REJOIN"] = (
-            "#ifdef POCL_DEVICE_ADDRESS_BITS\n#define REJOIN barrier(CLK_LOCAL_MEM_FENCE)\n"
-            "#else\n#define REJOIN\n#endif"
-        )
-        return "REJOIN;"
+        return self._on_pocl("REJOIN", "barrier(CLK_LOCAL_MEM_FENCE)") + ";"
 
     def loop_pragmas(self, is_unrolled: bool) -> list[str]:
         """Left to itself, PoCL unrolls a product's loop whole, and spills.
@@ -234,12 +226,8 @@ class Speller:
         if self._uses_operators:
             return ["#pragma unroll 1", "#pragma clang loop vectorize(disable)"]
         # PoCL runs the GPU schedules too, and a card's compiler need not know clang's pragmas.
-        self.definitions["UNVECTORISED"] = (
-            "#ifdef POCL_DEVICE_ADDRESS_BITS\n"
-            '#define UNVECTORISED _Pragma("clang loop vectorize(disable)")\n'
-            "#else\n#define UNVECTORISED\n#endif"
-        )
-        return ["#pragma unroll 1", "UNVECTORISED"]
+        unvectorised = self._on_pocl("UNVECTORISED", '_Pragma("clang loop vectorize(disable)")')
+        return ["#pragma unroll 1", unvectorised]
 
     def prefetch(self, array: str, address: str) -> str:
         # OpenCL's own prefetch does nothing on PoCL.
@@ -387,6 +375,13 @@ class Speller:
             "return (x != x ? b | 0x400000u : b + 0x7fffu + (b >> 16 & 1u)) & 0xffff0000u;"
         )
         return self._define(f"bfloat_bits{lanes}", whole, f"{value_type(FLOAT32, lanes)} x", body)
+
+    def _on_pocl(self, name: str, text: str) -> str:
+        """A macro that is empty on other drivers."""
+        self.definitions[name] = (
+            f"#ifdef POCL_DEVICE_ADDRESS_BITS\n#define {name} {text}\n#else\n#define {name}\n#endif"
+        )
+        return name
 
     def _define(self, name: str, result: str, parameters: str, body: str) -> str:
         self.definitions[name] = f"static inline {result} {name}({parameters}) {{ {body} }}"

@@ -2,8 +2,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from onnx_plaidml.engines.opencl import intel_cpu
-
 
 @pytest.mark.parametrize(
     ("platform", "kind", "version", "has_the_pass"),
@@ -17,6 +15,8 @@ from onnx_plaidml.engines.opencl import intel_cpu
 )
 def test_only_a_runtime_that_knows_the_option_gets_it(platform, kind, version, has_the_pass):
     cl = pytest.importorskip("pyopencl")
+    from onnx_plaidml.engines.opencl import intel_cpu
+
     device = SimpleNamespace(
         platform=SimpleNamespace(name=platform),
         type=getattr(cl.device_type, kind),
